@@ -1,0 +1,1 @@
+//! Reports a host's state and repairs its kubelet in place.

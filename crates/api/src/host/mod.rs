@@ -1,0 +1,1 @@
+//! The `HostNodeClass` CRD, and what controller and agent say to each other.

@@ -1,0 +1,1 @@
+//! The `DriftPolicy` CRD.

@@ -1,0 +1,1 @@
+//! Reads machines and gallery images from Azure Resource Manager.

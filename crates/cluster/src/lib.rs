@@ -1,0 +1,1 @@
+//! Reads a cluster into the engine's terms.

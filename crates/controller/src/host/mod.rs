@@ -1,0 +1,1 @@
+//! Adopts hosts and prepares them for repair.

@@ -1,0 +1,1 @@
+//! Carries out rollout plans.

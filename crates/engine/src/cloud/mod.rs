@@ -1,0 +1,1 @@
+//! Cloud identifiers, and what the cloud readers report.

@@ -1,0 +1,1 @@
+//! Reads servers from the Hetzner Cloud API.
