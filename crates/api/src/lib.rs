@@ -1,4 +1,22 @@
-//! Types only: nodedrift's own CRDs, and slim, lenient views of other projects' objects.
+//! The types that everything else speaks in: our CRDs, what we store on other objects, and slim,
+//! lenient views of other projects' objects. Nothing here decides anything.
 
+pub mod agent;
+mod claim;
+pub mod crds;
 pub mod host;
+pub mod ledger;
+mod meta;
+pub mod names;
+mod node;
+mod pod;
 pub mod policy;
+mod untyped;
+mod view;
+
+pub use claim::{Claim, ClassRef, Condition, GroupKind, Requirement};
+pub use meta::{Labels, Meta, Text};
+pub use node::Node;
+pub use pod::Pod;
+pub use untyped::{Manager, Untyped};
+pub use view::{View, decode};

@@ -1,0 +1,68 @@
+//! What the controller and the agent tell each other, as JSON in two annotations on the Node.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use crate::host::KubeletSettings;
+
+/// The controller's order to a drained host. It never holds a URL, a path or a command.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Request {
+    pub id: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub kubernetes_version: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub kubelet: Option<KubeletSettings>,
+}
+
+/// The agent's account of its host. It holds no clock time, so it changes only when the host does.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Report {
+    pub agent_version: String,
+    pub mode: Mode,
+    /// What else manages the kubelet, such as `k0s`. The agent then only reports.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub managed_by: Option<String>,
+    /// The running kubelet's settings, under the kubelet's own names.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub settings: Option<BTreeMap<String, Value>>,
+    /// Why `settings` is absent.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub settings_error: Option<String>,
+    /// Settings that a command-line flag fixes, so that no drop-in can change them.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub fixed: Vec<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub repair: Option<Answer>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Mode {
+    #[default]
+    Remediate,
+    SelfManaged,
+}
+
+/// How the latest request went.
+#[derive(Clone, Debug, PartialEq, Eq, Deserialize, Serialize)]
+pub struct Answer {
+    pub id: String,
+    pub state: State,
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub message: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize)]
+pub enum State {
+    Running,
+    Succeeded,
+    /// The host is as it was before: nothing was changed, or everything was put back.
+    Failed,
+    /// Putting things back did not bring the kubelet up either.
+    Broken,
+}

@@ -1,1 +1,0 @@
-//! The `HostNodeClass` CRD, and what controller and agent say to each other.

@@ -1,0 +1,140 @@
+//! A rollout's stored state. A node is entered here before anything is done to it.
+
+use std::collections::BTreeMap;
+
+use jiff::Timestamp;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Ledger {
+    /// The nodes in progress.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub slots: Vec<Slot>,
+    /// Why the rollout has stopped until `nodedrift resume`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub halt: Option<Halt>,
+    /// Nodes cured in this rollout.
+    pub completed: usize,
+    /// The seconds that they took, added up.
+    pub seconds_spent: i64,
+    /// Claims that failed or timed out. They are not tried again until `nodedrift resume`.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub failed: Vec<String>,
+    /// The value of the `nodedrift.dev/resumed` annotation that was last acted on.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub resumed: Option<String>,
+    /// The zone being worked on.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub zone: Option<String>,
+    /// Canaries that passed, by the goal that they proved.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub canaries: BTreeMap<String, usize>,
+    /// Recently cured nodes, watched for the same drift coming back.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub cured: Vec<Cured>,
+    /// Pools that gave up their turn because Karpenter did not start, the latest last.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub yielded: Vec<String>,
+    /// When each image on offer was first seen, for `minAge`.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub images: BTreeMap<String, Timestamp>,
+}
+
+/// One node in progress.
+#[derive(Clone, Debug, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Slot {
+    /// The drifted NodeClaim.
+    pub claim: String,
+    /// Its UID.
+    pub uid: String,
+    /// Its NodePool.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub pool: String,
+    /// Its zone.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub zone: String,
+    /// Replace goes through Karpenter, Repair through the agent.
+    pub method: Method,
+    /// The drift being cured.
+    pub reasons: Vec<String>,
+    /// Drift that it also had, and that this will not cure.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub tolerated: Vec<String>,
+    /// New claims of its pool that are not its replacement.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub siblings: Vec<String>,
+    /// A digest of what nodes should be, taken when this one started.
+    pub goal: String,
+    /// Whether it must soak before others start.
+    #[serde(default)]
+    pub canary: bool,
+    /// When it got its slot.
+    pub started_at: Timestamp,
+    /// Requested, Working, Verifying and Soaking follow one another. Withdrawn waits to see that a
+    /// request taken back did not start after all.
+    pub phase: Phase,
+    /// When it entered the phase.
+    pub since: Timestamp,
+    /// The NodeClaim that took its place.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub successor: Option<String>,
+    /// What it is waiting for.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub note: Option<String>,
+}
+
+impl Slot {
+    /// Tells this attempt from any other on the same node.
+    pub fn id(&self) -> String {
+        format!("{}-{}", self.claim, self.started_at.as_millisecond())
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
+pub enum Method {
+    Replace,
+    Repair,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
+pub enum Phase {
+    Requested,
+    Withdrawn,
+    Working,
+    Verifying,
+    Soaking,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
+pub struct Halt {
+    /// `CanaryFailed`, `TooManyFailures`, `ReplacementDrifted` or `RepairFailed`.
+    pub reason: String,
+    /// What happened, and to which node.
+    pub message: String,
+    /// When.
+    pub at: Timestamp,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
+pub struct Cured {
+    /// The replacement, or the repaired host.
+    pub claim: String,
+    /// The drift that was cured.
+    pub reasons: Vec<String>,
+    /// The goal that it was cured to.
+    pub goal: String,
+    /// When.
+    pub at: Timestamp,
+}
+
+/// The `nodedrift.dev/paused` annotation.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize, Serialize)]
+#[serde(default)]
+pub struct Pause {
+    pub by: String,
+    pub reason: String,
+    pub at: Option<Timestamp>,
+}

@@ -1,0 +1,115 @@
+use std::{collections::BTreeMap, fmt};
+
+use jiff::Timestamp;
+use serde::{
+    Deserialize, Deserializer,
+    de::{self, DeserializeOwned, MapAccess, Visitor},
+};
+
+use crate::names;
+
+/// An interned string. A fleet repeats the same labels and messages thousands of times.
+pub type Text = string_cache::DefaultAtom;
+
+/// Labels or annotations, sorted by key.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Labels(Box<[(Text, Text)]>);
+
+impl Labels {
+    pub fn get(&self, key: &str) -> Option<&str> {
+        let at = self.0.binary_search_by(|(k, _)| (**k).cmp(key)).ok()?;
+        Some(&self.0[at].1)
+    }
+
+    pub fn has(&self, key: &str) -> bool {
+        self.get(key).is_some()
+    }
+
+    /// The value of an annotation that holds JSON, if it is there and readable.
+    pub fn json<T: DeserializeOwned>(&self, key: &str) -> Option<T> {
+        serde_json::from_str(self.get(key)?).ok()
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (&str, &str)> {
+        self.0.iter().map(|(k, v)| (&**k, &**v))
+    }
+
+    pub fn to_map(&self) -> BTreeMap<String, String> {
+        self.iter().map(|(k, v)| (k.to_owned(), v.to_owned())).collect()
+    }
+
+    pub(crate) fn retain(&mut self, keep: impl Fn(&str, &str) -> bool) {
+        let mut pairs = std::mem::take(&mut self.0).into_vec();
+        pairs.retain(|(k, v)| keep(k, v));
+        self.0 = pairs.into();
+    }
+}
+
+impl<K: Into<Text>, V: Into<Text>> FromIterator<(K, V)> for Labels {
+    fn from_iter<I: IntoIterator<Item = (K, V)>>(pairs: I) -> Self {
+        let mut pairs: Vec<(Text, Text)> = pairs.into_iter().map(|(k, v)| (k.into(), v.into())).collect();
+        pairs.sort_unstable_by(|a, b| a.0.cmp(&b.0));
+        Self(pairs.into())
+    }
+}
+
+impl<'de> Deserialize<'de> for Labels {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        struct Pairs;
+        impl<'de> Visitor<'de> for Pairs {
+            type Value = Labels;
+
+            fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
+                f.write_str("a map of strings")
+            }
+
+            fn visit_unit<E>(self) -> Result<Labels, E> {
+                Ok(Labels::default())
+            }
+
+            fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Labels, A::Error> {
+                std::iter::from_fn(|| map.next_entry::<Text, Text>().transpose()).collect()
+            }
+        }
+        deserializer.deserialize_any(Pairs)
+    }
+}
+
+/// The part of `metadata` that we use.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(default)]
+pub struct Meta {
+    pub name: Text,
+    pub namespace: Text,
+    pub uid: Text,
+    #[serde(rename = "resourceVersion", deserialize_with = "number")]
+    pub version: u64,
+    pub generation: i64,
+    #[serde(rename = "creationTimestamp", deserialize_with = "or_default")]
+    pub created: Timestamp,
+    #[serde(rename = "deletionTimestamp", deserialize_with = "is_present")]
+    pub deleting: bool,
+    pub labels: Labels,
+    #[serde(deserialize_with = "annotations")]
+    pub annotations: Labels,
+}
+
+fn number<'de, D: Deserializer<'de>>(deserializer: D) -> Result<u64, D::Error> {
+    String::deserialize(deserializer)?.parse().map_err(de::Error::custom)
+}
+
+fn is_present<'de, D: Deserializer<'de>>(deserializer: D) -> Result<bool, D::Error> {
+    Ok(Option::<de::IgnoredAny>::deserialize(deserializer)?.is_some())
+}
+
+pub(crate) fn or_default<'de, D: Deserializer<'de>, T: Deserialize<'de> + Default>(d: D) -> Result<T, D::Error> {
+    Ok(Option::deserialize(d)?.unwrap_or_default())
+}
+
+fn annotations<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Labels, D::Error> {
+    // Of other projects' annotations we read only hashes and flags; a long one may hold a secret.
+    const LONGEST_FOREIGN: usize = 128;
+    let mut all = Labels::deserialize(deserializer)?;
+    all.retain(|key, value| names::is_ours(key) || value.len() <= LONGEST_FOREIGN);
+    Ok(all)
+}

@@ -1,0 +1,62 @@
+//! Names of labels, annotations and conditions. Ours are a stored format: see docs/formats.md.
+
+/// Our API group, and the prefix of everything that we put on other objects.
+pub const GROUP: &str = "nodedrift.dev";
+/// Our field manager, Lease and ConfigMap.
+pub const NODEDRIFT: &str = "nodedrift";
+
+pub const CONDITION: &str = "nodedrift.dev/Drifted";
+
+// Annotations on claims.
+pub const CLASS_HASH: &str = "nodedrift.dev/nodeclass-hash";
+pub const CLASS_HASH_VERSION: &str = "nodedrift.dev/nodeclass-hash-version";
+pub const CLASS_REVISION: &str = "nodedrift.dev/nodeclass-revision";
+pub const CLASS_BASELINE: &str = "nodedrift.dev/nodeclass-baseline";
+pub const POOL_REVISION: &str = "nodedrift.dev/nodepool-revision";
+pub const POOL_BASELINE: &str = "nodedrift.dev/nodepool-baseline";
+pub const MARKED: &str = "nodedrift.dev/marked";
+pub const HANDOFF: &str = "nodedrift.dev/handoff";
+pub const PROVIDER_HASH: &str = "nodedrift.dev/provider-hash";
+pub const REPAIR: &str = "nodedrift.dev/repair";
+
+// Annotations on Nodes.
+pub const HELD: &str = "nodedrift.dev/held";
+pub const CORDONED: &str = "nodedrift.dev/cordoned";
+pub const REPAIR_REQUEST: &str = "nodedrift.dev/repair-request";
+pub const AGENT_REPORT: &str = "nodedrift.dev/agent-report";
+
+// Annotations on pools, policies, revisions and our ConfigMap.
+pub const GATE: &str = "nodedrift.dev/gate";
+pub const PAUSED: &str = "nodedrift.dev/paused";
+pub const RESUMED: &str = "nodedrift.dev/resumed";
+pub const EPOCHS: &str = "nodedrift.dev/epochs";
+
+// Labels.
+pub const ADOPTED: &str = "nodedrift.dev/adopted";
+pub const COMPONENT: &str = "nodedrift.dev/component";
+
+/// Whether a label, annotation or condition type is ours.
+pub fn is_ours(key: &str) -> bool {
+    key.strip_prefix(GROUP).is_some_and(|rest| rest.starts_with('/'))
+}
+
+pub mod karpenter {
+    pub const GROUP: &str = "karpenter.sh";
+    pub const POOL: &str = "karpenter.sh/nodepool";
+    pub const POOL_HASH: &str = "karpenter.sh/nodepool-hash";
+    pub const POOL_HASH_VERSION: &str = "karpenter.sh/nodepool-hash-version";
+    pub const DO_NOT_DISRUPT: &str = "karpenter.sh/do-not-disrupt";
+
+    pub const DISRUPTION_REASON: &str = "DisruptionReason";
+    pub const DRIFTED: &str = "Drifted";
+    pub const INITIALIZED: &str = "Initialized";
+    pub const LAUNCHED: &str = "Launched";
+}
+
+pub mod kubernetes {
+    pub const ARCH: &str = "kubernetes.io/arch";
+    pub const INSTANCE_TYPE: &str = "node.kubernetes.io/instance-type";
+    pub const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
+    pub const REGION: &str = "topology.kubernetes.io/region";
+    pub const ZONE: &str = "topology.kubernetes.io/zone";
+}

@@ -1,0 +1,90 @@
+use jiff::Timestamp;
+use serde::{Deserialize, de::IgnoredAny};
+
+use crate::{Condition, Meta, Text, node::ready_since};
+
+/// What draining and canaries need to know of a Pod. Pods are listed on demand, never watched.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(try_from = "Box<serde_json::value::RawValue>")]
+pub struct Pod {
+    pub meta: Meta,
+    pub node_name: Text,
+    /// The kind of its controller.
+    pub owner: Option<Text>,
+    pub has_empty_dir: bool,
+    pub finished: bool,
+    pub ready_since: Option<Timestamp>,
+}
+
+impl Pod {
+    pub fn is_daemon(&self) -> bool {
+        self.owner.as_deref() == Some("DaemonSet")
+    }
+
+    /// Whether draining its node has to move it.
+    pub fn is_evictable(&self) -> bool {
+        !self.finished && !self.is_daemon() && !self.meta.annotations.has("kubernetes.io/config.mirror")
+    }
+
+    pub fn full_name(&self) -> String {
+        format!("{}/{}", self.meta.namespace, self.meta.name)
+    }
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Wire<M> {
+    metadata: M,
+    spec: Spec,
+    status: Status,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Owners {
+    owner_references: Vec<Owner>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Owner {
+    kind: Text,
+    controller: bool,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Spec {
+    node_name: Text,
+    volumes: Vec<Volume>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Volume {
+    empty_dir: Option<IgnoredAny>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Status {
+    phase: Text,
+    conditions: Vec<Condition>,
+}
+
+impl TryFrom<Box<serde_json::value::RawValue>> for Pod {
+    type Error = serde_json::Error;
+
+    fn try_from(raw: Box<serde_json::value::RawValue>) -> serde_json::Result<Self> {
+        let Wire::<Meta> { metadata, spec, status } = serde_json::from_str(raw.get())?;
+        let owners = serde_json::from_str::<Wire<Owners>>(raw.get())?.metadata.owner_references;
+        Ok(Self {
+            meta: metadata,
+            node_name: spec.node_name,
+            owner: owners.into_iter().find(|owner| owner.controller).map(|owner| owner.kind),
+            has_empty_dir: spec.volumes.iter().any(|volume| volume.empty_dir.is_some()),
+            finished: matches!(&*status.phase, "Succeeded" | "Failed"),
+            ready_since: ready_since(&status.conditions),
+        })
+    }
+}
