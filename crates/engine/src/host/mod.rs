@@ -1,1 +1,4 @@
-//! Decisions about long-lived hosts.
+//! Long-lived hosts: adopting their Nodes, and the kubelet settings that a class may set.
+
+pub mod adoption;
+pub mod settings;

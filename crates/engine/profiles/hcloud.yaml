@@ -1,0 +1,19 @@
+# Two providers serve this kind with different schemas. The profile covers both.
+group: karpenter.hetzner.cloud
+kind: HCloudNodeClass
+# The server check compares the first four. `kubelet` describes the node and does not configure it.
+ignore: [firewallIDs, labels, locations, networkID, kubelet]
+sets: [sshKeyIDs, imageSelector.ids]
+sensitive: [userData, bootstrap.*.inline]
+secretRefs: [userDataSecretRef, bootstrap.*.secretRef]
+live: HetznerServer
+kubernetesVersion:
+  pin: bootstrap.k0sVersion
+image:
+  format: Number
+  published:
+    list: status.resolvedImages
+    id: imageID
+    ready: ImagesReady
+    match:
+      - {field: architecture, label: kubernetes.io/arch, values: {x86: amd64, arm: arm64}}

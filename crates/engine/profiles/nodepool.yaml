@@ -1,0 +1,11 @@
+# Of a pool, only `template` is tracked.
+group: karpenter.sh
+kind: NodePool
+# The requirements check compares these with the claim's labels.
+ignore: [template.spec.requirements]
+sets: [template.spec.taints, template.spec.startupTaints]
+durations: [template.spec.expireAfter, template.spec.terminationGracePeriod]
+providerHash:
+  annotation: karpenter.sh/nodepool-hash
+  versionAnnotation: karpenter.sh/nodepool-hash-version
+  ignores: [template.spec.requirements]

@@ -1,0 +1,132 @@
+//! A class or a pool against the revision that the claim was launched from.
+
+use jiff::SignedDuration;
+use nodedrift_api::names;
+
+use super::{Attempt, Inputs, Outcome, Result, Sourced, kubelet};
+use crate::{
+    Current, Feed, Finding, Gap, GapKind, Tracked, history::ProviderHash, reason, record::Role, value::FieldPath,
+};
+
+/// How long a provider may take to rehash a class after an edit.
+const REHASH: SignedDuration = SignedDuration::from_secs(30);
+
+pub(super) fn class(inputs: Inputs, outcome: &mut Outcome) -> Attempt {
+    let (tracked, current) = inputs.class()?;
+    let mut ignore = inputs.ignored()?.to_vec();
+    if kubelet::is_checked_live(inputs)? {
+        ignore.push(FieldPath::of(&["kubelet"]));
+    }
+    Compared { inputs, role: Role::Class, reason: reason::NODE_CLASS, tracked, current }.run(&ignore, outcome)
+}
+
+pub(super) fn pool(inputs: Inputs, outcome: &mut Outcome) -> Attempt {
+    let Some((tracked, current, _)) = inputs.pool()? else {
+        return Ok(Result::NotApplicable("the claim has no NodePool"));
+    };
+    Compared { inputs, role: Role::Pool, reason: reason::NODE_POOL, tracked, current }.run(&[], outcome)
+}
+
+struct Compared<'a> {
+    inputs: Inputs<'a>,
+    role: Role,
+    reason: &'static str,
+    tracked: &'a Tracked,
+    current: &'a Current,
+}
+
+impl Compared<'_> {
+    fn run(&self, ignore: &[FieldPath], outcome: &mut Outcome) -> Attempt {
+        let Self { inputs, tracked, current, .. } = *self;
+        let baseline = self.role.baseline(inputs.snapshot, inputs.claim, tracked);
+        let source =
+            if baseline.assumed { "the revision when the claim was first seen" } else { "the revision at launch" };
+        outcome.actual = Sourced::some(&baseline.revision, source);
+        outcome.expected = Sourced::some(&current.revision.name, format!("{} now", current.revision.class));
+
+        let launched_with = self.role.provider_hash(inputs.claim, tracked);
+        let provider_agrees = launched_with.is_some() && launched_with == current.provider_hash;
+        let Some(comparison) = tracked.compare(&baseline.revision, ignore) else {
+            return self.without_revision(ignore, baseline.assumed, provider_agrees, outcome);
+        };
+        if !comparison.changes.is_empty() {
+            return Ok(Result::Drift(
+                comparison.changes.iter().map(|change| Finding::of_change(self.reason, change)).collect(),
+            ));
+        }
+        if (baseline.assumed || !comparison.explains_provider_hash)
+            && let Some(finding) = self.provider_disagrees(outcome)
+        {
+            return Ok(Result::Drift(vec![finding]));
+        }
+        if comparison.ambiguous && !provider_agrees {
+            let detail = "it was launched under another API version of the class, and fields may have moved";
+            return Err(Gap::new(reason::BASELINE_UNKNOWN, detail));
+        }
+        if baseline.assumed && !provider_agrees { Err(self.unseen_launch()) } else { Ok(Result::Pass) }
+    }
+
+    fn unseen_launch(&self) -> Gap {
+        let class = &self.current.revision.class;
+        let detail = format!(
+            "{class} may have been edited between the launch and our first sight; settle it with accept or mark"
+        );
+        Gap::new(reason::BASELINE_UNKNOWN, detail).of_kind(GapKind::Baseline)
+    }
+
+    fn provider_disagrees(&self, outcome: &mut Outcome) -> Option<Finding> {
+        let Self { inputs, tracked, current, .. } = *self;
+        let hashes = current.profile.provider_hash.as_ref().zip(current.provider_hash.as_ref());
+        let ((rule, wanted), original) = hashes.zip(self.role.provider_hash(inputs.claim, tracked))?;
+        // We may have given the claim the class's hash ourselves.
+        if !original.contradicts(wanted)
+            || ProviderHash::read(&inputs.claim.meta.annotations, rule).as_ref() == Some(wanted)
+        {
+            return None;
+        }
+        let field = FieldPath::of(&["metadata", "annotations", &rule.annotation]).brief();
+        let finding = Finding::new(self.reason, &field, &original.hash, &wanted.hash);
+        let known = inputs.recorded.is_some_and(|recorded| recorded.findings.contains(&finding));
+        let due = tracked.history.hash_lags_since().map(|edited| edited + REHASH).filter(|due| inputs.now < *due);
+        outcome.recheck = due;
+        (known || due.is_none()).then_some(finding)
+    }
+
+    /// The revision is gone, so only hashes are left to compare.
+    fn without_revision(
+        &self,
+        ignore: &[FieldPath],
+        assumed: bool,
+        provider_agrees: bool,
+        outcome: &mut Outcome,
+    ) -> Attempt {
+        let Self { inputs, current, .. } = *self;
+        let comparable = self.role == Role::Class
+            && inputs.claim.annotation(names::CLASS_HASH_VERSION) == Some(&current.hash_version);
+        let stamped = inputs.claim.annotation(names::CLASS_HASH).filter(|_| comparable);
+        let found = match stamped {
+            Some(hash) if *hash != *current.hash && ignore.is_empty() => Some(Finding::new(
+                self.reason,
+                "spec",
+                format_args!("hash {hash:.12}"),
+                format_args!("hash {:.12}", &*current.hash),
+            )),
+            Some(hash) if *hash == *current.hash && assumed && !provider_agrees => return Err(self.unseen_launch()),
+            Some(hash) if *hash == *current.hash => return Ok(Result::Pass),
+            _ if self.role == Role::Pool && provider_agrees => return Ok(Result::Pass),
+            _ if self.role == Role::Pool => self.provider_disagrees(outcome),
+            _ => None,
+        };
+        if let Some(finding) = found {
+            // The fields that we could name while we had the revision say more.
+            let named: Vec<_> =
+                inputs.recorded.iter().flat_map(|recorded| recorded.findings_of(self.role.check())).cloned().collect();
+            return Ok(Result::Drift(if named.is_empty() { vec![finding] } else { named }));
+        }
+        inputs.snapshot.require(&Feed::Revisions, "RevisionUnavailable")?;
+        Err(Gap::new(
+            reason::BASELINE_UNKNOWN,
+            "the revision at launch is gone, and its hash cannot be compared; settle it with accept or mark",
+        ))
+    }
+}

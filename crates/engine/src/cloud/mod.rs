@@ -1,1 +1,0 @@
-//! Cloud identifiers, and what the cloud readers report.

@@ -1,0 +1,8 @@
+//! Image IDs in every shape, and the lists of them that classes publish.
+
+mod id;
+mod published;
+
+pub(crate) use id::is_name;
+pub use id::{Definition, Gallery, GalleryVersion, ImageId};
+pub use published::{Offer, Published};

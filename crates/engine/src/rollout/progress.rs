@@ -1,0 +1,375 @@
+//! Moves each slot along, from what the cluster shows of its node.
+
+use jiff::SignedDuration;
+use nodedrift_api::{
+    Claim, Node, Text,
+    agent::State,
+    ledger::{Cured, Halt, Ledger, Method, Phase, Slot},
+    names::{self, karpenter},
+};
+
+use super::{
+    cure, drain, gate,
+    governed::{Fleet, Governed, closed},
+    repair::{self, Record, Stage},
+};
+use crate::{Check, Note, Target, reason, record::foreign_drifted, value::human};
+
+/// How long Karpenter may still act on a request that was taken back.
+const ECHO: SignedDuration = SignedDuration::from_secs(5);
+/// How long to look for a replacement once a node is gone. An empty node needs none.
+const SUCCESSOR_SEARCH: SignedDuration = SignedDuration::from_secs(15);
+/// How long Karpenter gets to agree that a handed-over claim is drifted.
+const PICK_UP: SignedDuration = SignedDuration::from_secs(15);
+/// How long, and on how many nodes, cured drift is watched for coming back. The oldest are kept,
+/// since drift that returns after a delay returns there first.
+const WATCH_FOR: SignedDuration = SignedDuration::from_hours(24);
+const WATCH_AT_MOST: usize = 20;
+
+enum Step {
+    Stay(Option<String>),
+    Enter(Phase),
+    /// It ends without having shown anything.
+    Release,
+    Cured,
+    Fail(String),
+    Halt(&'static str, String),
+}
+
+pub(super) fn advance(fleet: &Fleet, governed: &Governed, probes: &mut Vec<Text>) -> (Ledger, Vec<Note>) {
+    let mut run = Run { fleet, governed, ledger: governed.policy.status.rollout.clone(), notes: Vec::new(), probes };
+    run.resume();
+    run.watch_cured();
+    for at in (0..run.ledger.slots.len()).rev() {
+        run.step(at);
+    }
+    (run.ledger, run.notes)
+}
+
+struct Run<'r, 'a> {
+    fleet: &'r Fleet<'a>,
+    governed: &'r Governed<'a>,
+    ledger: Ledger,
+    notes: Vec<Note>,
+    probes: &'r mut Vec<Text>,
+}
+
+impl<'a> Run<'_, 'a> {
+    fn resume(&mut self) {
+        let token = self.governed.policy.meta.annotations.get(names::RESUMED);
+        if token.is_some() && token != self.ledger.resumed.as_deref() {
+            self.ledger.resumed = token.map(str::to_owned);
+            self.ledger.failed.clear();
+            if self.ledger.halt.take().is_some() {
+                self.ledger.cured.clear();
+                self.notes.push(Note::normal("Resumed", "the rollout continues"));
+            }
+        }
+    }
+
+    fn halt(&mut self, reason: &str, message: String) {
+        if self.ledger.halt.is_none() {
+            self.notes.push(Note::warning("Halted", format!("{reason}: {message}")));
+            self.ledger.halt = Some(Halt { reason: reason.to_owned(), message, at: self.fleet.now });
+        }
+    }
+
+    /// One of the reasons, if the claim surely has it while the goal is what it was.
+    fn relapse(&self, claim: &Claim, reasons: &[String], goal: &str) -> Option<String> {
+        let again = self
+            .fleet
+            .judgement(claim)?
+            .sure_findings()
+            .find(|finding| reasons.iter().any(|reason| *reason == *finding.reason))?;
+        (cure::goal(self.fleet, claim) == goal)
+            .then(|| format!("{} is drifted for the reason that it was to cure: {again}", claim.meta.name))
+    }
+
+    fn watch_cured(&mut self) {
+        let fleet = self.fleet;
+        let claim = |cured: &Cured| fleet.snapshot.claims.get(&cured.claim.as_str().into());
+        let relapse =
+            self.ledger.cured.iter().find_map(|cured| self.relapse(claim(cured)?, &cured.reasons, &cured.goal));
+        if let Some(message) = relapse {
+            self.halt("ReplacementDrifted", message);
+        }
+        self.ledger.cured.retain(|cured| {
+            // While an input is missing the goal cannot be told, and is taken to be unchanged.
+            let unsure = |claim| fleet.judgement(claim).is_some_and(|judgement| !judgement.unsure.is_empty());
+            fleet.now < cured.at + WATCH_FOR
+                && claim(cured).is_some_and(|claim| unsure(claim) || cure::goal(fleet, claim) == cured.goal)
+        });
+    }
+
+    fn step(&mut self, at: usize) {
+        let mut slot = self.ledger.slots[at].clone();
+        let step = match (slot.phase, slot.method) {
+            (Phase::Requested | Phase::Withdrawn, _) => self.before_start(&slot),
+            (Phase::Working, Method::Replace) => self.replacing(&mut slot),
+            (Phase::Working, Method::Repair) => self.repairing(&slot),
+            (Phase::Verifying | Phase::Soaking, _) => self.verifying(&mut slot),
+        };
+        let now = self.fleet.now;
+        let step = match step {
+            Step::Stay(note) if self.is_overdue(&slot) => {
+                let limit = human(self.governed.policy.node_timeout);
+                Step::Fail(format!(
+                    "it was not done after {limit}{}",
+                    note.map(|note| format!(" ({note})")).unwrap_or_default()
+                ))
+            }
+            other => other,
+        };
+        let enter = |slot, phase| Some(Slot { phase, since: now, note: None, ..slot });
+        let next = match step {
+            Step::Stay(note) => Some(Slot { note, ..slot }),
+            Step::Enter(phase) => enter(slot, phase),
+            Step::Release => None,
+            Step::Cured => {
+                self.complete(&slot);
+                None
+            }
+            Step::Fail(why) => {
+                self.fail(&slot, slot.canary.then_some("CanaryFailed"), &why);
+                (slot.phase == Phase::Requested).then(|| enter(slot, Phase::Withdrawn)).flatten()
+            }
+            Step::Halt(reason, why) => {
+                self.fail(&slot, Some(reason), &why);
+                None
+            }
+        };
+        match next {
+            Some(slot) => self.ledger.slots[at] = slot,
+            None => drop(self.ledger.slots.remove(at)),
+        }
+    }
+
+    fn is_overdue(&self, slot: &Slot) -> bool {
+        let policy = self.governed.policy;
+        match slot.phase {
+            Phase::Withdrawn => false,
+            Phase::Soaking => self.fleet.now >= slot.since + policy.soak + policy.node_timeout,
+            _ => self.fleet.now >= slot.started_at + policy.node_timeout,
+        }
+    }
+
+    fn fail(&mut self, slot: &Slot, halt: Option<&str>, why: &str) {
+        let message = format!("{}: {why}", slot.claim);
+        self.notes.push(Note::warning("NodeFailed", &message));
+        if !self.ledger.failed.contains(&slot.claim) {
+            self.ledger.failed.push(slot.claim.clone());
+        }
+        if let Some(reason) =
+            halt.or((self.ledger.failed.len() >= self.governed.policy.max_failures()).then_some("TooManyFailures"))
+        {
+            self.halt(reason, message);
+        }
+    }
+
+    fn complete(&mut self, slot: &Slot) {
+        let (now, ledger) = (self.fleet.now, &mut self.ledger);
+        let worked_until = if slot.phase == Phase::Soaking { slot.since } else { now };
+        ledger.completed += 1;
+        ledger.seconds_spent += worked_until.duration_since(slot.started_at).as_secs();
+        if slot.phase == Phase::Soaking {
+            *ledger.canaries.entry(slot.goal.clone()).or_default() += 1;
+        }
+        self.notes.push(Note::normal("NodeCured", format!("{} is cured of {}", slot.claim, slot.reasons.join(", "))));
+        let Some(successor) = &slot.successor else { return };
+        ledger
+            .slots
+            .iter_mut()
+            .filter(|other| other.successor.is_none())
+            .for_each(|other| other.siblings.push(successor.clone()));
+        // Age and marks come back without anything being wrong.
+        let reasons: Vec<_> =
+            slot.reasons.iter().filter(|r| ![reason::AGE, reason::MANUAL].contains(&r.as_str())).cloned().collect();
+        if !reasons.is_empty() && ledger.cured.len() < WATCH_AT_MOST {
+            ledger.cured.push(Cured { claim: successor.clone(), reasons, goal: slot.goal.clone(), at: now });
+        }
+    }
+
+    fn before_start(&self, slot: &Slot) -> Step {
+        let (fleet, claim) = (self.fleet, self.fleet.claim_of(slot));
+        let begun = match (slot.method, claim) {
+            (Method::Replace, _) => claim.is_none_or(Claim::is_leaving),
+            (Method::Repair, None) => return Step::Release,
+            (Method::Repair, Some(claim)) => {
+                Record::of(claim, slot).is_some_and(|r| slot.phase == Phase::Requested || r.stage == Stage::Repairing)
+            }
+        };
+        let Some(claim) = claim.filter(|_| !begun) else { return Step::Enter(Phase::Working) };
+
+        if slot.phase == Phase::Withdrawn {
+            let undone = [names::HANDOFF, names::REPAIR].iter().all(|key| claim.annotation(key).is_none())
+                && !gate::is_exposed(fleet, claim);
+            return if undone && fleet.now >= slot.since + ECHO {
+                Step::Release
+            } else {
+                Step::Stay(self.refusal(claim))
+            };
+        }
+        let is_member = self.governed.members.iter().any(|member| member.meta.uid == claim.meta.uid);
+        let is_open = closed(fleet.snapshot, self.governed, &self.ledger, fleet.now)
+            .or_else(|| fleet.shut_by_another(claim))
+            .is_none();
+        let same_cure =
+            || cure::of(fleet, self.governed, &self.ledger, claim).is_ok_and(|cure| cure.method == slot.method);
+        let same_goal = || cure::goal(fleet, claim) == slot.goal;
+        if !(is_member && is_open && same_cure() && same_goal()) || cure::left_to_karpenter(fleet, claim).is_some() {
+            return Step::Enter(Phase::Withdrawn);
+        }
+        let ignored = claim.annotation(names::HANDOFF).is_some()
+            && foreign_drifted(claim).is_none()
+            && fleet.now >= slot.since + PICK_UP;
+        Step::Stay(
+            self.refusal(claim).or_else(|| ignored.then(|| "Karpenter has not picked up the hand-off".to_owned())),
+        )
+    }
+
+    fn refusal(&self, claim: &Claim) -> Option<String> {
+        let pool = claim.pool().map(|pool| Target::Pool(pool.into()));
+        let mut targets =
+            [Target::Claim(claim.meta.name.clone()), Target::Node(claim.node_name.clone())].into_iter().chain(pool);
+        targets
+            .find_map(|target| {
+                Some(format!("the write to {target} was refused: {}", self.fleet.feedback.refusals.get(&target)?))
+            })
+            .or_else(|| gate::hold_refusal(self.fleet).filter(|_| self.fleet.is_gated(claim)))
+    }
+
+    /// The pool's oldest new claim that is not spoken for. Karpenter does not say which replaces which.
+    fn successor(&self, slot: &mut Slot) -> Option<&'a Claim> {
+        let claims = &self.fleet.snapshot.claims;
+        if slot.method == Method::Repair {
+            slot.successor = Some(slot.claim.clone());
+            return self.fleet.claim_of(slot);
+        }
+        let known = slot
+            .successor
+            .as_ref()
+            .and_then(|name| claims.get(&name.as_str().into()))
+            .filter(|claim| !claim.meta.deleting);
+        let is_free = |claim: &&Claim| {
+            let name = &*claim.meta.name;
+            let taken =
+                self.ledger.slots.iter().any(|other| other.claim == name || other.successor.as_deref() == Some(name));
+            !taken && !claim.meta.deleting && !slot.siblings.iter().any(|sibling| sibling == name)
+        };
+        let new = claims.values().filter(|claim| is_new(claim, &slot.pool, slot.started_at));
+        let found = known.or_else(|| {
+            new.filter(is_free).min_by_key(|claim| claim.meta.created).filter(|_| slot.phase != Phase::Soaking)
+        });
+        slot.successor = found.map(|claim| claim.meta.name.to_string());
+        found
+    }
+
+    fn replacing(&self, slot: &mut Slot) -> Step {
+        let relapse = self.successor(slot).and_then(|successor| self.relapse(successor, &slot.reasons, &slot.goal));
+        match (relapse, self.fleet.claim_of(slot)) {
+            (Some(message), _) => Step::Halt("ReplacementDrifted", message),
+            (_, None) => Step::Enter(Phase::Verifying),
+            (_, Some(claim)) if claim.is_leaving() => Step::Stay(Some("Karpenter is replacing it".to_owned())),
+            // Karpenter gave up, as it does when it gets no capacity.
+            (_, Some(_)) => Step::Enter(Phase::Requested),
+        }
+    }
+
+    fn repairing(&self, slot: &Slot) -> Step {
+        let fleet = self.fleet;
+        let Some((claim, node)) = fleet.claim_of(slot).and_then(|claim| Some((claim, fleet.snapshot.node_of(claim)?)))
+        else {
+            return Step::Release;
+        };
+        let record = Record::of(claim, slot);
+        match (repair::answer(node, &slot.id()), record) {
+            (Some(answer), _) if answer.state == State::Succeeded => Step::Enter(Phase::Verifying),
+            (Some(answer), _) if answer.state != State::Running => {
+                Step::Halt("RepairFailed", crate::verdict::clip(&answer.message, 500))
+            }
+            (_, None) => Step::Release,
+            (_, Some(record)) if record.stage == Stage::Repairing => {
+                Step::Stay(Some("the agent is repairing it".to_owned()))
+            }
+            _ if repair::is_called_off(fleet, self.governed, claim) => Step::Enter(Phase::Withdrawn),
+            _ => Step::Stay(
+                self.refusal(claim).or_else(|| drain::obstacle(fleet, node, self.governed.policy.spec.rollout.drain)),
+            ),
+        }
+    }
+
+    fn verifying(&mut self, slot: &mut Slot) -> Step {
+        let fleet = self.fleet;
+        let Some(claim) = self.successor(slot) else {
+            return match slot.phase {
+                _ if slot.method == Method::Repair => Step::Release,
+                Phase::Soaking => Step::Halt("CanaryFailed", "the canary went away during its soak".to_owned()),
+                _ if fleet.now >= slot.since + SUCCESSOR_SEARCH => Step::Cured,
+                _ => Step::Stay(Some("looking for its replacement".to_owned())),
+            };
+        };
+        let name = &claim.meta.name;
+        let waiting = |what: &str| Step::Stay(Some(format!("{name} {what}")));
+        let Some(judgement) = fleet.judgement(claim) else { return waiting("is not launched yet") };
+        let concerns = |check: &Check| {
+            slot.method == Method::Replace || slot.reasons.iter().any(|reason| Check::of_reason(reason) == *check)
+        };
+        let is_sure = !judgement.unsure.iter().any(concerns);
+
+        if let Some(finding) =
+            judgement.sure_findings().find(|finding| !slot.tolerated.iter().any(|reason| *reason == *finding.reason))
+        {
+            if cure::goal(fleet, claim) != slot.goal {
+                return Step::Release;
+            } else if let Some(message) = self.relapse(claim, &slot.reasons, &slot.goal) {
+                return Step::Halt("ReplacementDrifted", message);
+            } else if slot.canary {
+                return Step::Halt("CanaryFailed", format!("{name} is drifted: {finding}"));
+            }
+        }
+        let node = fleet.snapshot.node_of(claim).filter(|node| node.is_ready());
+        match node.filter(|_| slot.method == Method::Repair || claim.is(karpenter::INITIALIZED)) {
+            None if slot.phase == Phase::Soaking => {
+                Step::Halt("CanaryFailed", format!("the Node of {name} is no longer Ready"))
+            }
+            None => waiting("is not Ready yet"),
+            Some(_) if claim.annotation(names::REPAIR).is_some() => waiting("is still cordoned"),
+            Some(node) if slot.phase == Phase::Soaking => self.soaking(slot, node, is_sure),
+            Some(_) if !is_sure => waiting("is not known to be in sync yet"),
+            Some(node) if slot.canary => self.soaking(slot, node, is_sure),
+            Some(_) => Step::Cured,
+        }
+    }
+
+    fn soaking(&mut self, slot: &Slot, node: &Node, is_sure: bool) -> Step {
+        let (name, begun) = (&node.meta.name, slot.phase == Phase::Soaking);
+        self.probes.push(name.clone());
+        // Pods are only sampled, but a later transition time gives away a blip between two samples.
+        let broke = |ready_since: Option<jiff::Timestamp>| ready_since.is_none_or(|since| begun && since > slot.since);
+        if broke(node.ready_since) {
+            return Step::Halt("CanaryFailed", format!("Node {name} did not stay Ready"));
+        }
+        let Some((listed_at, pods)) = self.fleet.feedback.pods.get(name) else { return Step::Stay(slot.note.clone()) };
+        let mut daemons = pods.iter().filter(|pod| pod.is_daemon() && !pod.meta.deleting);
+        let is_newcomer = |pod: &nodedrift_api::Pod| pod.meta.created > slot.since;
+        match daemons.clone().find(|pod| broke(pod.ready_since) && !(begun && is_newcomer(pod))) {
+            Some(pod) if begun => {
+                Step::Halt("CanaryFailed", format!("DaemonSet pod {} on {name} did not stay Ready", pod.full_name()))
+            }
+            Some(pod) => Step::Stay(Some(format!("DaemonSet pod {} is not Ready yet", pod.full_name()))),
+            None if !begun => Step::Enter(Phase::Soaking),
+            None if is_sure
+                && *listed_at >= slot.since + self.governed.policy.soak
+                && daemons.all(|pod| pod.ready_since.is_some()) =>
+            {
+                Step::Cured
+            }
+            None => Step::Stay(Some(format!("{name} soaks until {:.0}", slot.since + self.governed.policy.soak))),
+        }
+    }
+}
+
+/// Whether the claim may have been made in the pool since then. Creation times are whole seconds.
+pub(super) fn is_new(claim: &Claim, pool: &str, since: jiff::Timestamp) -> bool {
+    claim.meta.created.as_second() >= since.as_second() && claim.pool() == Some(pool)
+}

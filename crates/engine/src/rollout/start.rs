@@ -1,0 +1,319 @@
+//! Chooses which drifted nodes get a slot, and says why the others wait.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use jiff::SignedDuration;
+use nodedrift_api::{
+    Claim, Node, Text,
+    ledger::{Ledger, Method, Phase, Slot},
+    names::{self, karpenter, kubernetes},
+};
+
+use super::{
+    Wait,
+    cure::{self, Cure},
+    governed::{Fleet, Governed, closed},
+    progress::is_new,
+    repair,
+};
+use crate::{Note, image::Published};
+
+/// How long a request that Karpenter does not start may keep other pools waiting.
+const TURN: SignedDuration = SignedDuration::from_mins(2);
+
+pub(super) fn fill<'a>(
+    fleet: &Fleet<'a>,
+    governed: &Governed<'a>,
+    ledger: &mut Ledger,
+    notes: &mut Vec<Note>,
+) -> BTreeMap<Text, Wait> {
+    date_images(fleet, governed, ledger);
+    let mut waits = BTreeMap::new();
+    let mut candidates = Vec::new();
+    let shut = closed(fleet.snapshot, governed, ledger, fleet.now);
+    let drifted: Vec<_> = governed.members.iter().copied().filter(|claim| fleet.is_drifted(claim)).collect();
+    for &claim in drifted.iter().filter(|claim| !ledger.slots.iter().any(|slot| slot.uid == *claim.meta.uid)) {
+        let obstacle =
+            in_other_hands(fleet, ledger, claim).or_else(|| shut.clone()).or_else(|| fleet.shut_by_another(claim));
+        let failed = || {
+            ledger
+                .failed
+                .iter()
+                .any(|name| *name == *claim.meta.name)
+                .then(|| Wait::new("Failed", "it failed before; `nodedrift resume` tries it again"))
+        };
+        match obstacle.or_else(failed).map_or_else(|| cure::of(fleet, governed, ledger, claim), Err) {
+            Ok(cure) => candidates.push((claim, cure)),
+            Err(wait) => drop(waits.insert(claim.meta.name.clone(), wait)),
+        }
+    }
+    if drifted.is_empty() && ledger.slots.is_empty() && ledger.halt.is_none() {
+        // The rollout is over. What it cured is still watched.
+        let Ledger { cured, images, resumed, .. } = std::mem::take(ledger);
+        *ledger = Ledger { cured, images, resumed, ..Ledger::default() };
+    }
+
+    let mut turns = Turns::new(fleet, governed, ledger, candidates);
+    turns.choose_zone(&waits);
+    while let Some(slot) = turns.next_slot() {
+        let verb = if slot.method == Method::Replace { "replacing" } else { "repairing" };
+        notes.push(Note::normal("NodeStarted", format!("{verb} {} for {}", slot.claim, slot.reasons.join(", "))));
+        turns.ledger.slots.push(slot);
+    }
+    turns.finish(&mut waits);
+    waits
+}
+
+fn in_other_hands(fleet: &Fleet, ledger: &Ledger, claim: &Claim) -> Option<Wait> {
+    let is_successor = ledger.slots.iter().any(|slot| slot.successor.as_deref() == Some(&claim.meta.name));
+    let is_ours = [names::HANDOFF, names::REPAIR].iter().any(|key| claim.annotation(key).is_some());
+    if claim.is_leaving() {
+        Some(Wait::new("Leaving", "Karpenter is already replacing it"))
+    } else if is_successor || is_ours || fleet.stored_slot(claim).is_some() {
+        Some(Wait::new("Finishing", "an earlier attempt is being wound up"))
+    } else {
+        cure::left_to_karpenter(fleet, claim)
+    }
+}
+
+/// Notes when each image on offer was first seen. Without cloud access that is its only age.
+fn date_images(fleet: &Fleet, governed: &Governed, ledger: &mut Ledger) {
+    if governed.policy.min_age.is_none() {
+        return ledger.images.clear();
+    }
+    let classes: BTreeSet<_> = governed.members.iter().map(|claim| &claim.class).collect();
+    let (mut offered, mut complete) = (BTreeSet::new(), true);
+    for class in classes {
+        match fleet.snapshot.current(class).map(|class| (&class.published, class)) {
+            Some((Published::Images { offers, .. }, _)) => {
+                offered.extend(offers.iter().map(|offer| offer.image.text.to_string()));
+            }
+            Some((Published::Nothing, _)) => {
+                let claim = governed.members.iter().find(|claim| claim.class == *class);
+                if let Some(crate::checks::image::Next::OneOf(images)) =
+                    claim.map(|claim| crate::checks::image::next(fleet.inputs(claim)))
+                {
+                    offered.extend(images.into_iter().map(|(image, _)| image.text.to_string()));
+                }
+            }
+            _ => complete = false,
+        }
+    }
+    ledger.images.retain(|image, _| !complete || offered.contains(image));
+    for image in offered {
+        ledger.images.entry(image).or_insert(fleet.now);
+    }
+}
+
+struct Candidate<'a> {
+    claim: &'a Claim,
+    cure: Cure,
+    zone: &'a str,
+}
+
+struct Turns<'r, 'a> {
+    fleet: &'r Fleet<'a>,
+    governed: &'r Governed<'a>,
+    ledger: &'r mut Ledger,
+    /// By pool, the oldest claim first.
+    queues: BTreeMap<&'a str, Vec<Candidate<'a>>>,
+    /// Nodes that are down for drift without holding one of our slots.
+    strays: usize,
+    /// By pool, nodes that are down for any other reason.
+    down: BTreeMap<&'a str, BTreeSet<&'a str>>,
+    goals: BTreeMap<(&'a str, &'a nodedrift_api::ClassRef), String>,
+}
+
+impl<'r, 'a> Turns<'r, 'a> {
+    fn new(
+        fleet: &'r Fleet<'a>,
+        governed: &'r Governed<'a>,
+        ledger: &'r mut Ledger,
+        mut candidates: Vec<(&'a Claim, Cure)>,
+    ) -> Self {
+        let mut turns = Self {
+            fleet,
+            governed,
+            ledger,
+            queues: BTreeMap::new(),
+            strays: 0,
+            down: BTreeMap::new(),
+            goals: BTreeMap::new(),
+        };
+        if candidates.is_empty() {
+            return turns;
+        }
+        candidates.sort_by_key(|(claim, _)| claim.meta.created);
+        for (claim, cure) in candidates {
+            let (pool, zone) =
+                (claim.pool().unwrap_or_default(), fleet.snapshot.label(claim, kubernetes::ZONE).unwrap_or_default());
+            turns.goals.entry((pool, &claim.class)).or_insert_with(|| cure::goal(fleet, claim));
+            turns.queues.entry(pool).or_default().push(Candidate { claim, cure, zone });
+        }
+        for &claim in &governed.members {
+            let name = Some(&*claim.meta.name);
+            if turns.ledger.slots.iter().any(|slot| slot.uid == *claim.meta.uid || slot.successor.as_deref() == name) {
+                continue;
+            }
+            let node = fleet.snapshot.node_of(claim);
+            let for_drift = claim
+                .condition(karpenter::DISRUPTION_REASON)
+                .is_some_and(|why| why.is_true() && &*why.reason == karpenter::DRIFTED);
+            let in_service = claim.is(karpenter::INITIALIZED) || !fleet.snapshot.karpenter_in_charge(claim);
+            if for_drift
+                || claim.annotation(names::HANDOFF).is_some()
+                || repair::is_winding_down(claim, node)
+                || fleet.stored_slot(claim).is_some_and(|(by, _)| by.policy.meta.uid != governed.policy.meta.uid)
+            {
+                turns.strays += 1;
+            } else if claim.is_leaving() || (in_service && node.is_some_and(|node| !Node::is_ready(node))) {
+                turns.down.entry(claim.pool().unwrap_or_default()).or_default().insert(&claim.meta.name);
+            }
+        }
+        turns
+    }
+
+    fn candidates(&self) -> impl Iterator<Item = &Candidate<'a>> {
+        self.queues.values().flatten()
+    }
+
+    fn choose_zone(&mut self, waits: &BTreeMap<Text, Wait>) {
+        if !self.governed.policy.spec.rollout.one_zone_at_a_time {
+            self.ledger.zone = None;
+        } else if let Some(slot) = self.ledger.slots.first() {
+            self.ledger.zone = Some(slot.zone.clone());
+        } else if self.strays == 0 && !waits.values().any(|wait| wait.reason == "Finishing") {
+            // A pool that gave up its turn does not keep the others out of their zones.
+            let eager =
+                self.queues.iter().filter(|(pool, _)| !self.ledger.yielded.iter().any(|yielded| yielded == **pool));
+            let mut zones: BTreeSet<_> = eager.flat_map(|(_, queue)| queue).map(|candidate| candidate.zone).collect();
+            if zones.is_empty() {
+                zones = self.candidates().map(|candidate| candidate.zone).collect();
+            }
+            if let Some(first) =
+                zones.first().filter(|_| !self.ledger.zone.as_deref().is_some_and(|zone| zones.contains(zone)))
+            {
+                self.ledger.zone = Some((*first).to_owned());
+            }
+        }
+    }
+
+    fn goal(&self, claim: &'a Claim) -> &str {
+        &self.goals[&(claim.pool().unwrap_or_default(), &claim.class)]
+    }
+
+    /// How many more canaries the claim's goal needs.
+    fn unproven(&self, claim: &'a Claim) -> usize {
+        self.governed.policy.canaries().saturating_sub(self.ledger.canaries.get(self.goal(claim)).copied().unwrap_or(0))
+    }
+
+    fn obstacle(&self, Candidate { claim, zone, .. }: &Candidate<'a>) -> Option<Wait> {
+        let (policy, slots, pool) = (self.governed.policy, &self.ledger.slots, claim.pool().unwrap_or_default());
+        if policy.spec.rollout.one_zone_at_a_time && self.ledger.zone.as_deref() != Some(zone) {
+            return Some(Wait::new(
+                "OtherZone",
+                format!("zone {} goes first", self.ledger.zone.as_deref().unwrap_or_default()),
+            ));
+        }
+        let (unproven, canaries) = (self.unproven(claim), || slots.iter().filter(|slot| slot.canary));
+        if unproven > 0
+            && (canaries().count() >= policy.canaries()
+                || canaries().filter(|slot| slot.goal == self.goal(claim)).count() >= unproven)
+        {
+            return Some(Wait::new("Canary", "the canary has not passed yet"));
+        }
+        // A pool's own sick nodes hold up that pool alone, and not their own replacement.
+        let down = self.down.get(pool).map_or(0, |down| down.len() - usize::from(down.contains(&*claim.meta.name)));
+        let limit = policy.max_unavailable(self.governed.members.len());
+        if slots.len() + self.strays + down >= limit {
+            let why = if down > 0 { "in progress, not Ready or leaving" } else { "in progress" };
+            return Some(Wait::new(
+                "MaxUnavailable",
+                format!("maxUnavailable is {limit}, and as many nodes are {why}"),
+            ));
+        }
+        let others = self.fleet.governed.iter().filter(|other| other.policy.meta.uid != policy.meta.uid);
+        let in_pool = || {
+            others
+                .flat_map(|other| &other.policy.status.rollout.slots)
+                .chain(slots)
+                .filter(|slot| slot.pool == pool)
+                .count()
+        };
+        let strictest = self
+            .fleet
+            .gate_keepers(pool)
+            .map(|keeper| (keeper.policy.max_unavailable(keeper.members.len()), &keeper.policy.meta.name))
+            .min();
+        let (limit, name) = strictest.filter(|(limit, _)| in_pool() >= *limit)?;
+        Some(Wait::new(
+            "MaxUnavailable",
+            format!("DriftPolicy/{name} also gates this pool, with maxUnavailable {limit}"),
+        ))
+    }
+
+    /// The pool with the fewest slots goes first, so that a stuck one cannot take them all.
+    fn next_slot(&mut self) -> Option<Slot> {
+        let ready = self
+            .queues
+            .iter()
+            .filter_map(|(pool, queue)| Some((*pool, queue.iter().position(|c| self.obstacle(c).is_none())?)));
+        let (pool, at) = ready.min_by_key(|(pool, _)| {
+            let held = self.ledger.slots.iter().filter(|slot| slot.pool == *pool).count();
+            (self.ledger.yielded.iter().position(|yielded| yielded == pool), held)
+        })?;
+        let Candidate { claim, cure, zone } = self.queues.get_mut(pool)?.remove(at);
+        self.down.entry(pool).or_default().remove(&*claim.meta.name);
+
+        let now = self.fleet.now;
+        let found = self.fleet.judgement(claim)?.verdict.findings.iter().map(|finding| finding.reason.to_string());
+        let siblings = self.fleet.snapshot.claims.values().filter(|other| is_new(other, pool, now));
+        Some(Slot {
+            claim: claim.meta.name.to_string(),
+            uid: claim.meta.uid.to_string(),
+            pool: pool.to_owned(),
+            zone: zone.to_owned(),
+            method: cure.method,
+            tolerated: found
+                .filter(|reason| !cure.reasons.contains(reason))
+                .collect::<BTreeSet<_>>()
+                .into_iter()
+                .collect(),
+            reasons: cure.reasons,
+            siblings: siblings.map(|other| other.meta.name.to_string()).collect(),
+            goal: self.goal(claim).to_owned(),
+            canary: self.unproven(claim) > 0,
+            started_at: now,
+            phase: Phase::Requested,
+            since: now,
+            successor: None,
+            note: None,
+        })
+    }
+
+    /// Says why the rest wait, and has a pool that Karpenter cannot serve make way for one that waits.
+    fn finish(self, waits: &mut BTreeMap<Text, Wait>) {
+        let waiting: Vec<_> = self.candidates().filter_map(|c| Some((c.claim, self.obstacle(c)?))).collect();
+        let (ledger, now) = (self.ledger, self.fleet.now);
+        let turn = TURN.min(self.governed.policy.node_timeout / 2);
+        let busy: BTreeSet<_> = ledger.slots.iter().map(|slot| slot.pool.clone()).collect();
+        // A pool that has already had its chance cannot claim another, or no request would ever time out.
+        let starved = waiting.iter().map(|(claim, _)| claim.pool().unwrap_or_default()).any(|pool| {
+            !busy.contains(pool)
+                && !ledger.yielded.iter().any(|yielded| yielded == pool)
+                && self.down.get(pool).is_none_or(BTreeSet::is_empty)
+        });
+        let is_stuck = |slot: &&mut Slot| {
+            slot.method == Method::Replace && slot.phase == Phase::Requested && now >= slot.started_at + turn
+        };
+        if starved
+            && !ledger.slots.iter().any(|slot| slot.phase == Phase::Withdrawn)
+            && let Some(slot) = ledger.slots.iter_mut().find(is_stuck)
+        {
+            (slot.phase, slot.since, slot.note) = (Phase::Withdrawn, now, None);
+            ledger.yielded.retain(|pool| *pool != slot.pool);
+            ledger.yielded.push(slot.pool.clone());
+        }
+        waits.extend(waiting.into_iter().map(|(claim, wait)| (claim.meta.name.clone(), wait)));
+    }
+}

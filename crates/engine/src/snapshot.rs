@@ -1,0 +1,262 @@
+use std::{
+    collections::{BTreeMap, HashMap},
+    fmt,
+    sync::Arc,
+};
+
+use jiff::Timestamp;
+use nodedrift_api::{Claim, ClassRef, GroupKind, Labels, Node, Text, Untyped, names::karpenter};
+
+use crate::{
+    Current, Gap, GapKind, Tracked,
+    cloud::Clouds,
+    control::{Control, Settings},
+    history::Stored,
+    policy::Policy,
+    pool::Pool,
+    profile::Profiles,
+    spec::Schema,
+    value::version::ServerVersion,
+};
+
+/// One list and watch.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Feed {
+    Control,
+    Revisions,
+    Policies,
+    Claims,
+    Nodes,
+    /// NodePools, or one kind of class.
+    Kind(GroupKind),
+}
+
+impl fmt::Display for Feed {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::Control => f.write_str("ConfigMap"),
+            Self::Revisions => f.write_str("ControllerRevision"),
+            Self::Policies => f.write_str("DriftPolicy"),
+            Self::Claims => f.write_str("NodeClaim"),
+            Self::Nodes => f.write_str("Node"),
+            Self::Kind(kind) => f.write_str(&kind.kind),
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum FeedState {
+    Live,
+    /// The cluster does not serve the kind, so it has no such objects.
+    NotInstalled,
+    /// What we hold of it may be stale.
+    Down(String),
+}
+
+/// How an object came to our notice.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Sight {
+    /// Anything may have happened to it before.
+    Listed,
+    /// Nothing happened to it since we last saw it.
+    Watched,
+}
+
+/// Everything that decisions are made from.
+#[derive(Clone, Debug, Default)]
+pub struct Snapshot {
+    pub profiles: Profiles,
+    pub settings: Settings,
+    /// A feed that is not in here has not answered yet.
+    pub feeds: BTreeMap<Feed, FeedState>,
+    pub server: ServerVersion,
+    pub clouds: Clouds,
+    pub control: Option<Control>,
+    pub claims: BTreeMap<Text, Claim>,
+    pub nodes: HashMap<Text, Node>,
+    /// Oldest first.
+    pub policies: Vec<Policy>,
+    pub tracked: BTreeMap<ClassRef, Tracked>,
+    pub stored: BTreeMap<Text, Stored>,
+    /// Of each kind's `spec`.
+    pub schemas: BTreeMap<GroupKind, Arc<Schema>>,
+    /// The resource version at which we watched a claim launch, until it is stamped.
+    pub(crate) launches: HashMap<Text, u64>,
+    nodes_by_provider_id: HashMap<Text, Text>,
+}
+
+/// Questions.
+impl Snapshot {
+    pub fn is_live(&self, feed: &Feed) -> bool {
+        self.feeds.get(feed) == Some(&FeedState::Live)
+    }
+
+    /// Whether what we hold of the feed is all there is.
+    pub fn is_known(&self, feed: &Feed) -> bool {
+        matches!(self.feeds.get(feed), Some(FeedState::Live | FeedState::NotInstalled))
+    }
+
+    pub(crate) fn require(&self, feed: &Feed, reason: &str) -> Result<(), Gap> {
+        let gap = |cause: &str, kind| Gap::new(reason, format!("cannot read {feed} objects: {cause}")).of_kind(kind);
+        match self.feeds.get(feed) {
+            Some(FeedState::Live | FeedState::NotInstalled) => Ok(()),
+            Some(FeedState::Down(cause)) => Err(gap(cause, GapKind::Outage)),
+            None => Err(gap("no answer yet", GapKind::Pending)),
+        }
+    }
+
+    pub fn node_of(&self, claim: &Claim) -> Option<&Node> {
+        let name = Some(&claim.node_name).filter(|name| !name.is_empty());
+        let node = self.nodes.get(name.or_else(|| self.nodes_by_provider_id.get(&claim.provider_id))?)?;
+        // A name can be reused by another machine.
+        let (ours, theirs) = (&claim.provider_id, &node.provider_id);
+        (ours.is_empty() || theirs.is_empty() || ours.eq_ignore_ascii_case(theirs)).then_some(node)
+    }
+
+    /// A label of the claim, or else of its Node.
+    pub fn label<'a>(&'a self, claim: &'a Claim, key: &str) -> Option<&'a str> {
+        claim.meta.labels.get(key).or_else(|| self.node_of(claim)?.meta.labels.get(key))
+    }
+
+    pub fn current(&self, class: &ClassRef) -> Option<&Current> {
+        self.tracked.get(class)?.current.as_ref()
+    }
+
+    pub fn of_kind<'a>(&'a self, kind: &GroupKind) -> impl Iterator<Item = &'a Current> + use<'a> {
+        let kind = kind.clone();
+        let tracked =
+            self.tracked.iter().filter(move |(class, _)| class.group == kind.group && class.kind == kind.kind);
+        tracked.filter_map(|(_, tracked)| tracked.current.as_ref())
+    }
+
+    pub fn pools(&self) -> impl Iterator<Item = (&Current, &Pool)> {
+        self.of_kind(&GroupKind::pool()).filter_map(|current| Some((current, current.pool.as_ref()?)))
+    }
+
+    /// The pool that the claim's label names, if it makes claims of this kind.
+    pub fn pool_of(&self, claim: &Claim) -> Option<(&Current, &Pool)> {
+        let current = self.current(&GroupKind::pool().named(claim.pool()?))?;
+        Some((current, current.pool.as_ref().filter(|pool| pool.class.group_kind() == claim.class.group_kind())?))
+    }
+
+    pub fn karpenter_in_charge(&self, claim: &Claim) -> bool {
+        match self.pool_of(claim) {
+            Some((_, pool)) => pool.karpenter_in_charge,
+            // While we cannot tell, we do not risk a fight.
+            None => claim.meta.labels.has(karpenter::POOL) && !self.is_known(&Feed::Kind(GroupKind::pool())),
+        }
+    }
+
+    /// Every policy that selects these labels. The first one governs.
+    pub fn policies_for<'a>(&'a self, labels: &'a Labels) -> impl Iterator<Item = &'a Policy> {
+        self.policies.iter().filter(|policy| policy.selector.as_ref().is_some_and(|selector| selector.matches(labels)))
+    }
+
+    /// Nodes that no claim accounts for.
+    pub fn unclaimed_nodes(&self) -> Vec<&Node> {
+        let claimed: std::collections::HashSet<&Text> = self
+            .claims
+            .values()
+            .flat_map(|claim| [&claim.node_name, &claim.provider_id])
+            .filter(|id| !id.is_empty())
+            .collect();
+        self.nodes
+            .values()
+            .filter(|node| !claimed.contains(&node.meta.name) && !claimed.contains(&node.provider_id))
+            .collect()
+    }
+}
+
+/// Observations. Those that return a `bool` say whether verdicts may change.
+impl Snapshot {
+    pub fn put_claim(&mut self, claim: Claim, sight: Sight) {
+        let name = claim.meta.name.clone();
+        let old = self.claims.get(&name).filter(|old| old.meta.uid == claim.meta.uid);
+        if !claim.is_launched() || claim.annotation(nodedrift_api::names::CLASS_REVISION).is_some() {
+            self.launches.remove(&name);
+        } else if !old.is_some_and(Claim::is_launched) {
+            match sight {
+                Sight::Watched => self.launches.insert(name.clone(), claim.meta.version),
+                Sight::Listed => self.launches.remove(&name),
+            };
+        }
+        self.claims.insert(name, claim);
+    }
+
+    pub fn remove_claim(&mut self, name: &Text) {
+        self.claims.remove(name);
+        self.launches.remove(name);
+    }
+
+    /// Heartbeats change nothing that we keep but the resource version.
+    pub fn put_node(&mut self, node: Node) -> bool {
+        let mut old = self.remove_node(&node.meta.name);
+        if let Some(old) = &mut old {
+            old.meta.version = node.meta.version;
+        }
+        let changed = old.as_ref() != Some(&node);
+        if !node.provider_id.is_empty() {
+            self.nodes_by_provider_id.insert(node.provider_id.clone(), node.meta.name.clone());
+        }
+        self.nodes.insert(node.meta.name.clone(), node);
+        changed
+    }
+
+    pub fn remove_node(&mut self, name: &Text) -> Option<Node> {
+        let node = self.nodes.remove(name)?;
+        if self.nodes_by_provider_id.get(&node.provider_id) == Some(name) {
+            self.nodes_by_provider_id.remove(&node.provider_id);
+        }
+        Some(node)
+    }
+
+    /// Takes a class or a pool.
+    pub fn put_class(&mut self, kind: &GroupKind, object: &Untyped, sight: Sight, now: Timestamp) -> bool {
+        let rules = (self.profiles.get(kind).clone(), self.schemas.get(kind).cloned().unwrap_or_default());
+        let class = kind.named(&object.meta.name);
+        self.tracked.entry(class.clone()).or_default().observe(&class, object, rules, sight, now)
+    }
+
+    pub fn remove_class(&mut self, class: &ClassRef, sight: Sight, now: Timestamp) {
+        if let Some(tracked) = self.tracked.get_mut(class) {
+            tracked.current = None;
+            tracked.history.close((sight == Sight::Watched).then_some(now));
+            tracked.reset();
+        }
+    }
+
+    pub fn put_policy(&mut self, policy: Policy) -> bool {
+        let old = self.remove_policy(&policy.meta.name);
+        let changed = old.is_none_or(|old| old.spec != policy.spec || old.meta.uid != policy.meta.uid);
+        self.policies.push(policy);
+        self.policies.sort_by(|a, b| (a.meta.created, &a.meta.name).cmp(&(b.meta.created, &b.meta.name)));
+        changed
+    }
+
+    pub fn remove_policy(&mut self, name: &Text) -> Option<Policy> {
+        Some(self.policies.remove(self.policies.iter().position(|policy| policy.meta.name == *name)?))
+    }
+
+    /// Returns the class that it belongs to, if it was not stored before: claims may wait for that.
+    pub fn put_revision(&mut self, object: Untyped) -> Option<ClassRef> {
+        let stored = Stored::read(object);
+        let news = stored.revision.clone().and_then(|revision| {
+            let (class, tracked) = (revision.class.clone(), self.tracked.entry(revision.class.clone()).or_default());
+            let is_new = !self.stored.contains_key(&revision.name);
+            tracked.history.adopt(revision, &stored.epochs());
+            tracked.reset();
+            is_new.then_some(class)
+        });
+        self.stored.insert(stored.meta.name.clone(), stored);
+        news
+    }
+
+    pub fn forget_revision(&mut self, class: &ClassRef, revision: &Text) {
+        let Some(tracked) = self.tracked.get_mut(class) else { return };
+        tracked.history.forget(revision);
+        tracked.reset();
+        if tracked.current.is_none() && tracked.history.revisions.is_empty() {
+            self.tracked.remove(class);
+        }
+    }
+}

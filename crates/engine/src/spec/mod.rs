@@ -1,0 +1,14 @@
+//! Comparing specs: what is hidden, what is the same though spelled differently, and what changed.
+
+mod canonical;
+mod diff;
+mod redact;
+mod schema;
+
+pub use canonical::Rules;
+pub use diff::Change;
+pub use redact::{redact, sensitive_strings};
+pub use schema::Schema;
+
+/// The largest spec that we keep, as JSON, once its sensitive values are digests.
+pub const MAX_BYTES: usize = 256 * 1024;

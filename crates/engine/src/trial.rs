@@ -1,0 +1,71 @@
+//! One of each kind of write that the controller needs here, for `doctor` to send as dry runs.
+
+use jiff::Timestamp;
+use nodedrift_api::{
+    Claim, Text,
+    names::{self, karpenter},
+};
+use serde_json::json;
+
+use crate::{Op, Snapshot, Target, Write, history::Revision, record, rollout::gate, write::guarded};
+
+/// Each with what it does, to follow "can".
+pub fn writes(snapshot: &Snapshot, now: Timestamp) -> Vec<(&'static str, Write)> {
+    let mut writes = Vec::new();
+    let claims = || snapshot.claims.values().filter(|claim| claim.is_launched() && !claim.meta.deleting);
+    let annotate = |claim: &Claim, key| {
+        Write::annotate("trial", Target::Claim(claim.meta.name.clone()), &claim.meta, [(key, Some("trial".to_owned()))])
+    };
+    if let Some(claim) = claims().next() {
+        let condition = record::patch(claim, vec![(names::CONDITION, Some(("Unknown", "Trial", String::new())))], now);
+        let set = Write::new(
+            "trial",
+            Target::Claim(claim.meta.name.clone()),
+            Op::PatchStatus(guarded(&claim.meta, condition)),
+        );
+        writes.extend([("stamp claims", annotate(claim, names::CLASS_HASH)), ("set conditions", set)]);
+        if snapshot.control.is_some() {
+            let revision = Revision::new(&claim.class, "trial".into(), json!({}));
+            writes.push((
+                "store revisions",
+                Write::new("trial", Target::Revision(revision.name.clone()), Op::Create(revision.manifest("[]", 0))),
+            ));
+        }
+    }
+    if let Some(claim) = claims().find(|claim| snapshot.karpenter_in_charge(claim)) {
+        writes.push(("hand claims to Karpenter", annotate(claim, karpenter::POOL_HASH)));
+        writes.extend(
+            snapshot
+                .pool_of(claim)
+                .and_then(|(current, pool)| gate::set(current, pool, "999"))
+                .map(|write| ("gate NodePools", write)),
+        );
+        let gating = snapshot.policies.iter().any(|policy| policy.spec.karpenter.gate);
+        writes.extend(
+            snapshot.node_of(claim).filter(|_| gating).map(|node| ("hold Nodes for the gate", gate::hold(node, true))),
+        );
+    }
+    if let Some(policy) = snapshot.policies.first() {
+        let patch = guarded(&policy.meta, [json!({"op": "add", "path": "/status", "value": policy.status})]);
+        writes.push((
+            "update policies' status",
+            Write::new("trial", Target::Policy(policy.meta.name.clone()), Op::PatchStatus(patch)),
+        ));
+    }
+    if snapshot.settings.in_place_repair
+        && let Some(node) = snapshot.nodes.values().find(|node| node.annotation(names::AGENT_REPORT).is_some())
+    {
+        writes.push((
+            "cordon hosts",
+            Write::merge(
+                "trial",
+                Target::Node(node.meta.name.clone()),
+                &node.meta,
+                json!({"spec": {"unschedulable": true}}),
+            ),
+        ));
+        let pod = Target::Pod { namespace: "default".into(), name: "nodedrift-trial".into() };
+        writes.push(("evict pods", Write::new("trial", pod, Op::Evict { uid: Text::from("no-such-pod") })));
+    }
+    writes
+}

@@ -1,0 +1,53 @@
+//! Requirements on labels, with Karpenter's meaning of each operator.
+
+use nodedrift_api::{Requirement, names::kubernetes};
+
+/// Karpenter reads some deprecated labels as their successors.
+pub fn key(requirement: &Requirement) -> &str {
+    match &*requirement.key {
+        "beta.kubernetes.io/arch" => kubernetes::ARCH,
+        "beta.kubernetes.io/os" => "kubernetes.io/os",
+        "beta.kubernetes.io/instance-type" => kubernetes::INSTANCE_TYPE,
+        "failure-domain.beta.kubernetes.io/region" => kubernetes::REGION,
+        "failure-domain.beta.kubernetes.io/zone"
+        | "topology.ebs.csi.aws.com/zone"
+        | "topology.disk.csi.azure.com/zone" => kubernetes::ZONE,
+        key => key,
+    }
+}
+
+/// Whether a label's value, or its absence, meets the requirement. `None` if the requirement makes
+/// no sense to us.
+pub fn holds(requirement: &Requirement, label: Option<&str>) -> Option<bool> {
+    let listed = || label.is_some_and(|label| requirement.values.iter().any(|value| value == label));
+    let compare = |test: fn(&i64, &i64) -> bool| {
+        let bound = requirement.values.first()?.parse().ok()?;
+        Some(label.and_then(|label| label.parse().ok()).is_some_and(|number| test(&number, &bound)))
+    };
+    match &*requirement.operator {
+        "In" => Some(listed()),
+        "NotIn" => Some(!listed()),
+        "Exists" => Some(label.is_some()),
+        "DoesNotExist" => Some(label.is_none()),
+        "Gt" => compare(i64::gt),
+        "Gte" => compare(i64::ge),
+        "Lt" => compare(i64::lt),
+        "Lte" => compare(i64::le),
+        _ => None,
+    }
+}
+
+/// Karpenter intersects the requirements on one key, and lets a label be absent if what remains only
+/// excludes values.
+pub fn may_be_absent(all: &[Requirement], label: &str) -> bool {
+    let has = |operator| all.iter().any(|requirement| key(requirement) == label && requirement.operator == operator);
+    has("DoesNotExist") || (has("NotIn") && !has("In"))
+}
+
+pub fn describe(requirement: &Requirement) -> String {
+    if requirement.values.is_empty() {
+        requirement.operator.clone()
+    } else {
+        format!("{} [{}]", requirement.operator, requirement.values.join(", "))
+    }
+}

@@ -1,0 +1,25 @@
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
+use kube::core::Expression;
+use nodedrift_api::Labels;
+
+/// A label selector that reads interned labels in place. The default matches everything.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Selector(Vec<Expression>);
+
+impl Selector {
+    pub fn new(selector: LabelSelector) -> Result<Self, String> {
+        let parsed = kube::core::Selector::try_from(selector).map_err(|error| error.0)?;
+        Ok(Self(parsed.into_iter().collect()))
+    }
+
+    pub fn matches(&self, labels: &Labels) -> bool {
+        self.0.iter().all(|expression| match expression {
+            Expression::In(key, values) => labels.get(key).is_some_and(|value| values.contains(value)),
+            Expression::NotIn(key, values) => labels.get(key).is_none_or(|value| !values.contains(value)),
+            Expression::Equal(key, value) => labels.get(key) == Some(value),
+            Expression::NotEqual(key, value) => labels.get(key) != Some(value),
+            Expression::Exists(key) => labels.has(key),
+            Expression::DoesNotExist(key) => !labels.has(key),
+        })
+    }
+}
