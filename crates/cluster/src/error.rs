@@ -1,0 +1,44 @@
+use std::time::Duration;
+
+use kube::core::Status;
+
+/// A request to the API server that did not succeed.
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("{} (HTTP {})", .0.message, .0.code)]
+    Refused(Box<Status>),
+    #[error("cannot reach the API server: {0}")]
+    Unreachable(String),
+    #[error("the API server did not answer within {} s", .0.as_secs())]
+    TimedOut(Duration),
+}
+
+impl Error {
+    pub fn code(&self) -> Option<u16> {
+        match self {
+            Self::Refused(status) => Some(status.code),
+            _ => None,
+        }
+    }
+
+    pub fn retry_after(&self) -> Option<Duration> {
+        let Self::Refused(status) = self else { return None };
+        Some(Duration::from_secs(status.details.as_ref()?.retry_after_seconds.into())).filter(|wait| !wait.is_zero())
+    }
+}
+
+impl From<kube::Error> for Error {
+    fn from(error: kube::Error) -> Self {
+        if let kube::Error::Api(status) = error {
+            return Self::Refused(status);
+        }
+        // The outer errors only name kube's layers.
+        let root = std::iter::successors(Some(&error as &dyn std::error::Error), |error| error.source()).last();
+        Self::Unreachable(root.map(ToString::to_string).unwrap_or_default())
+    }
+}
+
+/// kube sets no read timeout, so every request of ours goes through here.
+pub async fn within<T>(limit: Duration, request: impl Future<Output = kube::Result<T>>) -> Result<T, Error> {
+    Ok(tokio::time::timeout(limit, request).await.map_err(|_| Error::TimedOut(limit))??)
+}

@@ -1,0 +1,179 @@
+//! One list and watch, decoded into slim views as it arrives.
+
+use std::{borrow::Cow, time::Duration};
+
+use futures::StreamExt;
+use kube::{
+    Api, Client, Resource,
+    core::{ApiResource, DynamicResourceScope, ObjectMeta},
+    runtime::watcher,
+};
+use nodedrift_api::{Claim, Meta, Node, Untyped, View, decode, names};
+use nodedrift_engine::Feed;
+use serde::{Deserialize, Deserializer, de::Error as _};
+use serde_json::value::RawValue;
+use tokio::sync::mpsc;
+
+use crate::{Error, Scope, Served};
+
+/// A page of Nodes is held three times over while it is decoded, and that is our peak memory.
+const PAGE: u32 = 100;
+/// A command is in a hurry, and memory is no concern of its.
+const PAGE_ONCE: u32 = 1_000;
+const PAGE_TIMEOUT: Duration = Duration::from_mins(1);
+/// Also how long a connection can be dead before we notice.
+const WATCH_SECONDS: u32 = 60;
+
+#[derive(Clone, Debug)]
+pub enum Object {
+    Claim(Claim),
+    Node(Node),
+    Other(Untyped),
+}
+
+impl Object {
+    pub fn decode(feed: &Feed, raw: &str) -> serde_json::Result<Self> {
+        match feed {
+            Feed::Claims => decode(raw).map(Self::Claim),
+            Feed::Nodes => decode(raw).map(Self::Node),
+            _ => decode(raw).map(Self::Other),
+        }
+    }
+
+    pub fn meta(&self) -> &Meta {
+        match self {
+            Self::Claim(claim) => &claim.meta,
+            Self::Node(node) => &node.meta,
+            Self::Other(other) => &other.meta,
+        }
+    }
+}
+
+#[derive(Debug)]
+pub enum Event {
+    /// A kind of class was discovered. Its list follows.
+    Discovered(Box<Served>),
+    ListBegan,
+    Listed(Object),
+    ListEnded,
+    Applied(Object),
+    Deleted(Object),
+    NotInstalled,
+    Down(String),
+}
+
+#[derive(Debug)]
+pub struct Update {
+    pub feed: Feed,
+    pub event: Event,
+}
+
+/// What kube's watcher needs around one of our views.
+#[derive(Clone, Debug)]
+struct Watched<T> {
+    metadata: ObjectMeta,
+    view: T,
+}
+
+impl<'de, T: View> Deserialize<'de> for Watched<T> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let view: T = decode(Box::<RawValue>::deserialize(deserializer)?.get()).map_err(D::Error::custom)?;
+        let metadata = ObjectMeta { resource_version: Some(view.meta().version.to_string()), ..ObjectMeta::default() };
+        Ok(Self { metadata, view })
+    }
+}
+
+impl<T> Resource for Watched<T> {
+    type DynamicType = ApiResource;
+    type Scope = DynamicResourceScope;
+
+    fn kind(resource: &ApiResource) -> Cow<'_, str> {
+        resource.kind.as_str().into()
+    }
+
+    fn group(resource: &ApiResource) -> Cow<'_, str> {
+        resource.group.as_str().into()
+    }
+
+    fn version(resource: &ApiResource) -> Cow<'_, str> {
+        resource.version.as_str().into()
+    }
+
+    fn plural(resource: &ApiResource) -> Cow<'_, str> {
+        resource.plural.as_str().into()
+    }
+
+    fn meta(&self) -> &ObjectMeta {
+        &self.metadata
+    }
+
+    fn meta_mut(&mut self) -> &mut ObjectMeta {
+        &mut self.metadata
+    }
+}
+
+pub(crate) struct Source {
+    pub client: Client,
+    pub feed: Feed,
+    pub scope: Scope,
+    pub updates: mpsc::Sender<Update>,
+}
+
+impl Source {
+    pub async fn send(&self, event: Event) {
+        // The receiver goes only with the observer, which also ends this task.
+        let _ = self.updates.send(Update { feed: self.feed.clone(), event }).await;
+    }
+
+    /// Lists and then watches, until the first error. The caller starts over, so that the end of a
+    /// list always tells that the feed is whole again.
+    pub async fn follow(&self, resource: &ApiResource) -> Result<(), Error> {
+        match self.feed {
+            Feed::Claims => self.follow_as(resource, Object::Claim).await,
+            Feed::Nodes => self.follow_as(resource, Object::Node).await,
+            _ => self.follow_as(resource, Object::Other).await,
+        }
+    }
+
+    async fn follow_as<T: View>(&self, resource: &ApiResource, wrap: fn(T) -> Object) -> Result<(), Error> {
+        let config =
+            watcher::Config::default().page_size(if self.scope.once { PAGE_ONCE } else { PAGE }).timeout(WATCH_SECONDS);
+        let ours =
+            || Api::namespaced_with(self.client.clone(), self.scope.namespace.as_deref().unwrap_or_default(), resource);
+        let (api, config): (Api<Watched<T>>, _) = match self.feed {
+            Feed::Control => (ours(), config.fields(&format!("metadata.name={}", names::NODEDRIFT))),
+            Feed::Revisions => (ours(), config.labels(&format!("{}=revision", names::COMPONENT))),
+            Feed::Claims => (
+                Api::all_with(self.client.clone(), resource),
+                watcher::Config { label_selector: self.scope.selector.clone(), ..config },
+            ),
+            _ => (Api::all_with(self.client.clone(), resource), config),
+        };
+        let mut events = watcher(api, config).boxed();
+        let mut listing = true;
+        while listing || !self.scope.once {
+            let patience = if listing { PAGE_TIMEOUT } else { Duration::MAX };
+            let next = tokio::time::timeout(patience, events.next()).await.map_err(|_| Error::TimedOut(patience))?;
+            let Some(next) = next else { break };
+            let event = match next.map_err(unwrap_error)? {
+                watcher::Event::Init => Event::ListBegan,
+                watcher::Event::InitApply(object) => Event::Listed(wrap(object.view)),
+                watcher::Event::InitDone => Event::ListEnded,
+                watcher::Event::Apply(object) => Event::Applied(wrap(object.view)),
+                watcher::Event::Delete(object) => Event::Deleted(wrap(object.view)),
+            };
+            listing = matches!(event, Event::ListBegan | Event::Listed(_));
+            self.send(event).await;
+        }
+        Ok(())
+    }
+}
+
+fn unwrap_error(error: watcher::Error) -> Error {
+    use watcher::Error::{InitialListFailed, WatchError, WatchFailed, WatchStartFailed};
+    match error {
+        InitialListFailed(error) | WatchStartFailed(error) | WatchFailed(error) => error.into(),
+        WatchError(status) => Error::Refused(status),
+        other @ watcher::Error::NoResourceVersion => Error::Unreachable(other.to_string()),
+    }
+}

@@ -1,0 +1,214 @@
+//! Keeps every feed running.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
+
+use backon::{BackoffBuilder, ExponentialBuilder};
+use futures::StreamExt;
+use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
+use kube::{
+    Api, Client, ResourceExt,
+    core::PartialObjectMeta,
+    runtime::{WatchStreamExt, watcher},
+};
+use nodedrift_engine::{Feed, Snapshot};
+use tokio::{
+    sync::{mpsc, watch},
+    task::JoinSet,
+    time::{Instant, sleep},
+};
+use tracing::{debug, warn};
+
+use crate::{Error, Event, Served, Update, discover, feed::Source, resources};
+
+/// The generation of each CRD, by name.
+type Crds = watch::Receiver<BTreeMap<String, i64>>;
+
+#[derive(Clone, Debug)]
+pub struct Scope {
+    /// Where our ConfigMap and revisions are. `None` where no controller was ever installed.
+    pub namespace: Option<String>,
+    /// Lists each feed one time, and does not watch.
+    pub once: bool,
+    /// Narrows the claims to those that this label selector matches.
+    pub selector: Option<String>,
+}
+
+pub struct Observer {
+    client: Client,
+    scope: Scope,
+    feeds: BTreeSet<Feed>,
+    sender: mpsc::Sender<Update>,
+    updates: mpsc::Receiver<Update>,
+    crds: Crds,
+    resync: watch::Sender<()>,
+    tasks: JoinSet<()>,
+}
+
+impl Observer {
+    /// Follows our own objects, claims, Nodes, and every kind that has a profile.
+    pub fn start(client: Client, scope: Scope, snapshot: &Snapshot) -> Self {
+        let (sender, updates) = mpsc::channel(256);
+        let (publish, crds) = watch::channel(BTreeMap::new());
+        let mut tasks = JoinSet::new();
+        if !scope.once {
+            tasks.spawn(follow_crds(client.clone(), publish));
+        }
+        let mut observer = Self {
+            client,
+            scope,
+            feeds: BTreeSet::new(),
+            sender,
+            updates,
+            crds,
+            resync: watch::Sender::new(()),
+            tasks,
+        };
+        let kinds = snapshot.profiles.iter().map(|profile| Feed::Kind(profile.group_kind()));
+        for feed in [Feed::Control, Feed::Revisions, Feed::Policies, Feed::Claims, Feed::Nodes].into_iter().chain(kinds)
+        {
+            observer.want(feed);
+        }
+        observer
+    }
+
+    /// Starts a feed, unless it is running.
+    pub fn want(&mut self, feed: Feed) {
+        if self.feeds.insert(feed.clone()) {
+            let absent = self.scope.namespace.is_none() && matches!(feed, Feed::Control | Feed::Revisions);
+            let source =
+                Source { client: self.client.clone(), feed, scope: self.scope.clone(), updates: self.sender.clone() };
+            let (crds, resync) = (self.crds.clone(), self.resync.subscribe());
+            self.tasks.spawn(async move {
+                if absent { source.send(Event::NotInstalled).await } else { keep(source, crds, resync).await }
+            });
+        }
+    }
+
+    /// Drops every connection and lists afresh, for when the network may have swallowed them.
+    pub fn resync(&self) {
+        self.resync.send_replace(());
+    }
+
+    pub async fn next(&mut self) -> Update {
+        self.updates.recv().await.expect("we hold a sender")
+    }
+
+    pub fn try_next(&mut self) -> Option<Update> {
+        self.updates.try_recv().ok()
+    }
+
+    /// Whether every feed has answered, if only with an error.
+    pub fn has_answers(&self, snapshot: &Snapshot) -> bool {
+        self.feeds.iter().all(|feed| snapshot.feeds.contains_key(feed))
+    }
+}
+
+async fn keep(source: Source, mut crds: Crds, mut resync: watch::Receiver<()>) {
+    let backoff = |longest| {
+        ExponentialBuilder::new()
+            .with_min_delay(Duration::from_millis(100))
+            .with_max_delay(longest)
+            .with_jitter()
+            .without_max_times()
+            .build()
+    };
+    let (mut retry, mut look_again) = (backoff(Duration::from_secs(5)), backoff(Duration::from_secs(30)));
+    loop {
+        let began = Instant::now();
+        resync.mark_unchanged();
+        let ended = tokio::select! {
+            ended = attempt(&source, crds.clone()) => ended,
+            Ok(()) = resync.changed() => Ok(true),
+        };
+        let installed = !matches!(ended, Ok(false)) && ended.as_ref().err().and_then(Error::code) != Some(404);
+        match &ended {
+            _ if !installed => source.send(Event::NotInstalled).await,
+            Ok(_) => {}
+            Err(error) => {
+                // An expired watch is routine.
+                if !source.scope.once && error.code() != Some(410) {
+                    warn!(feed = %source.feed, %error, "cannot list or watch");
+                }
+                source.send(Event::Down(error.to_string())).await;
+            }
+        }
+        if source.scope.once {
+            return;
+        }
+        if began.elapsed() > Duration::from_secs(10) {
+            retry = backoff(Duration::from_secs(5));
+        }
+        if installed {
+            let asked = ended.as_ref().err().and_then(Error::retry_after);
+            sleep(ended.map_or_else(|_| retry.next().max(asked).unwrap_or_default(), |_| Duration::ZERO)).await;
+            continue;
+        }
+        tokio::select! {
+            () = sleep(look_again.next().unwrap_or_default()) => {}
+            // Discovery trails the CRD by a moment, so we look several times.
+            Ok(()) = crds.changed() => look_again = backoff(Duration::from_secs(30)),
+        }
+    }
+}
+
+/// Returns whether the kind is served.
+async fn attempt(source: &Source, mut crds: Crds) -> Result<bool, Error> {
+    let resource = match &source.feed {
+        Feed::Control => resources::config_maps(),
+        Feed::Revisions => resources::revisions(),
+        Feed::Policies => resources::policies(),
+        Feed::Claims => resources::claims(),
+        Feed::Nodes => resources::nodes(),
+        Feed::Kind(kind) => {
+            let Some(served) = discover(&source.client, kind, None).await? else { return Ok(false) };
+            source.send(Event::Discovered(Box::new(served.clone()))).await;
+            return tokio::select! {
+                ended = source.follow(&served.resource) => ended.map(|()| true),
+                () = schema_changed(&mut crds, &served) => Ok(true),
+            };
+        }
+    };
+    // Authorization comes before routing, so a 403 does not say that the kind exists.
+    match source.follow(&resource).await {
+        Err(error) if error.code() == Some(403) && matches!(source.feed, Feed::Claims | Feed::Policies) => {
+            let kind = nodedrift_api::GroupKind::new(&resource.group, &resource.kind);
+            discover(&source.client, &kind, None).await?.map_or(Ok(false), |_| Err(error))
+        }
+        ended => ended.map(|()| true),
+    }
+}
+
+/// A new default shows on existing objects with no event, so the list and the schema are read together.
+async fn schema_changed(crds: &mut Crds, served: &Served) {
+    let name = served.crd_name();
+    let newer = |crds: &BTreeMap<String, i64>| {
+        served.generation.zip(crds.get(&name)).is_some_and(|(ours, theirs)| *theirs > ours)
+    };
+    if crds.wait_for(newer).await.is_err() {
+        std::future::pending::<()>().await;
+    }
+    // The handler for the new schema, and discovery, are swapped in just after the CRD is stored.
+    sleep(Duration::from_millis(200)).await;
+}
+
+async fn follow_crds(client: Client, publish: watch::Sender<BTreeMap<String, i64>>) {
+    let api = Api::<PartialObjectMeta<CustomResourceDefinition>>::all(client);
+    let mut events = watcher(api, watcher::Config::default().page_size(20).timeout(60)).default_backoff().boxed();
+    while let Some(event) = events.next().await {
+        match event {
+            Ok(watcher::Event::Apply(crd) | watcher::Event::InitApply(crd)) => {
+                publish
+                    .send_modify(|crds| crds.extend([(crd.name_any(), crd.metadata.generation.unwrap_or_default())]));
+            }
+            Ok(watcher::Event::Delete(crd)) => {
+                publish.send_modify(|crds| crds.retain(|name, _| *name != crd.name_any()));
+            }
+            Ok(watcher::Event::Init) => publish.send_modify(BTreeMap::clear),
+            Ok(watcher::Event::InitDone) => {}
+            Err(error) => debug!(%error, "cannot watch CRDs; new kinds are found by polling"),
+        }
+    }
+}

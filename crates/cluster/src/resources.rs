@@ -1,0 +1,41 @@
+//! The resources whose API version we fix, instead of discovering it.
+
+use k8s_openapi::api::{
+    apps::v1::ControllerRevision,
+    core::v1::{ConfigMap, Node, Pod},
+};
+use kube::core::{ApiResource, DynamicObject, GroupVersionKind, Request, Resource};
+use nodedrift_api::{names::karpenter, policy::DriftPolicy};
+
+pub fn claims() -> ApiResource {
+    ApiResource::from_gvk(&GroupVersionKind::gvk(karpenter::GROUP, "v1", "NodeClaim"))
+}
+
+pub fn pools() -> ApiResource {
+    ApiResource::from_gvk(&GroupVersionKind::gvk(karpenter::GROUP, "v1", "NodePool"))
+}
+
+pub fn nodes() -> ApiResource {
+    ApiResource::erase::<Node>(&())
+}
+
+pub fn pods() -> ApiResource {
+    ApiResource::erase::<Pod>(&())
+}
+
+pub fn policies() -> ApiResource {
+    ApiResource::erase::<DriftPolicy>(&())
+}
+
+pub fn revisions() -> ApiResource {
+    ApiResource::erase::<ControllerRevision>(&())
+}
+
+pub fn config_maps() -> ApiResource {
+    ApiResource::erase::<ConfigMap>(&())
+}
+
+/// Builds requests whose answers we decode ourselves.
+pub fn requests(resource: &ApiResource, namespace: Option<&str>) -> Request {
+    Request::new(DynamicObject::url_path(resource, namespace))
+}
