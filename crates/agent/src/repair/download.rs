@@ -1,0 +1,127 @@
+//! Fetches a kubelet and proves it good, while the running one is left alone.
+
+use std::{
+    fs::{self, File},
+    io::{self, Read, Write},
+    os::unix::fs::PermissionsExt,
+    path::Path,
+};
+
+use sha2::{Digest, Sha256};
+
+use crate::{
+    Doing, Error, Result,
+    config::{Download, Format},
+    files,
+    host::{self, Binaries},
+};
+
+const MAX_DOWNLOAD: u64 = 1 << 30;
+const MAX_UNPACKED: u64 = 2 << 30;
+const MAX_CHECKSUMS: u64 = 1 << 20;
+const MEMBER: &str = "kubernetes/node/bin/kubelet";
+
+/// Leaves a verified kubelet of the version at `binaries.staged`.
+pub(super) async fn stage(source: &Download, version: &str, binaries: &Binaries) -> Result<()> {
+    let (url, sums_url) = source.urls(version);
+    // Mirrors redirect to CDNs, but not from https to http.
+    let client = |url: &str| {
+        reqwest::Client::builder()
+            .https_only(url.starts_with("https:"))
+            .timeout(source.timeout)
+            .build()
+            .doing("set up TLS")
+    };
+    let mut sums = Vec::new();
+    fetch(&client(&sums_url)?, &sums_url, MAX_CHECKSUMS, &mut sums).await?;
+    let expected = checksum(&String::from_utf8_lossy(&sums), &url)
+        .ok_or_else(|| Error(format!("{} has no SHA-256 for the download", shown(&sums_url))))?;
+
+    let target = if source.format() == Format::Tarball { &binaries.archive } else { &binaries.staged };
+    let mut file = create(target)?;
+    let actual = fetch(&client(&url)?, &url, MAX_DOWNLOAD, &mut file).await?;
+    file.sync_all().doing(format_args!("write {}", target.display()))?;
+    drop(file);
+    if actual != expected {
+        return Err(Error(format!("the checksum of {} is {actual}, not {expected}", shown(&url))));
+    }
+    if source.format() == Format::Tarball {
+        let (archive, staged) = (binaries.archive.clone(), create(&binaries.staged)?);
+        tokio::task::spawn_blocking(move || unpack(&archive, staged))
+            .await
+            .doing("unpack the archive")?
+            .doing("unpack the archive")?;
+        files::remove_if_there(&binaries.archive)?;
+    }
+
+    fs::set_permissions(&binaries.staged, fs::Permissions::from_mode(0o755))
+        .doing("make the new kubelet executable")?;
+    match host::version_of(&binaries.staged).await? {
+        found if found.plain() == version => Ok(()),
+        found => Err(Error(format!("{} is kubelet {found}, not {version}", shown(&url)))),
+    }
+}
+
+fn create(path: &Path) -> Result<File> {
+    files::remove_if_there(path)?;
+    File::create_new(path).doing(format_args!("create {}", path.display()))
+}
+
+/// Without the password or signature that a mirror's URL may carry.
+fn shown(url: &str) -> String {
+    url.parse::<url::Url>()
+        .map_or_else(|_| "the URL".to_owned(), |url| format!("{}{}", url.origin().ascii_serialization(), url.path()))
+}
+
+/// Returns the SHA-256 of what it wrote.
+async fn fetch(client: &reqwest::Client, url: &str, limit: u64, out: &mut impl Write) -> Result<String> {
+    let what = format!("download {}", shown(url));
+    let mut response = client.get(url).send().await.map_err(reqwest::Error::without_url).doing(&what)?;
+    if !response.status().is_success() {
+        return Err(Error(format!("cannot {what}: HTTP {}", response.status().as_u16())));
+    }
+    let (mut digest, mut size) = (Sha256::new(), 0);
+    while let Some(chunk) = response.chunk().await.map_err(reqwest::Error::without_url).doing(&what)? {
+        size += chunk.len() as u64;
+        if size > limit {
+            return Err(Error(format!("cannot {what}: it is over {} MiB", limit >> 20)));
+        }
+        digest.update(&chunk);
+        out.write_all(&chunk).doing("store the download")?;
+    }
+    Ok(hex::encode(digest.finalize()))
+}
+
+/// From a bare digest, or from the line of a `sha256sum` list that names the file.
+fn checksum(sums: &str, url: &str) -> Option<String> {
+    let lines: Vec<Vec<_>> =
+        sums.lines().map(|line| line.split_whitespace().collect()).filter(|words: &Vec<_>| !words.is_empty()).collect();
+    let names_it = |words: &&Vec<&str>| {
+        words.get(1).is_some_and(|name| url.ends_with(&format!("/{}", name.trim_start_matches(['*', '.', '/']))))
+    };
+    let digest = lines.iter().find(names_it).or(lines.first().filter(|_| lines.len() == 1))?[0];
+    (digest.len() == 64 && digest.bytes().all(|byte| byte.is_ascii_hexdigit())).then(|| digest.to_ascii_lowercase())
+}
+
+/// Copies one member's bytes to a file of our choosing, so no name in the archive is ever a path.
+fn unpack(archive: &Path, mut staged: File) -> io::Result<()> {
+    let mut archive = tar::Archive::new(flate2::read::GzDecoder::new(File::open(archive)?).take(MAX_UNPACKED));
+    // Raw, because the library would hold a long name of any size in memory.
+    for entry in archive.entries()?.raw(true) {
+        let mut entry = entry?;
+        if entry.path()?.components().filter(|part| part.as_os_str() != ".").ne(Path::new(MEMBER).components()) {
+            continue;
+        }
+        if !entry.header().entry_type().is_file() || entry.size() > MAX_DOWNLOAD {
+            return Err(io::Error::other(format!(
+                "{MEMBER} is not a regular file of at most {} MiB",
+                MAX_DOWNLOAD >> 20
+            )));
+        }
+        if io::copy(&mut entry, &mut staged)? != entry.size() {
+            return Err(io::Error::other("it is truncated"));
+        }
+        return staged.sync_all();
+    }
+    Err(io::Error::other(format!("it has no {MEMBER}")))
+}

@@ -1,0 +1,123 @@
+//! Keeps us from judging a claim by a class that is older than the claim.
+//!
+//! Watches lag independently. A claim launched just after an edit can arrive before the edit does,
+//! and would be stamped with the old spec and then be called drifted. So before a claim is written,
+//! one read of its class and pool, shared by every claim as old, shows that our view is new enough.
+
+use std::{collections::HashMap, time::Duration};
+
+use kube::{Client, api::ListParams};
+use nodedrift_api::{Claim, ClassRef, Text};
+use nodedrift_cluster::{Error, Index, reads};
+use nodedrift_engine::{Feed, record::Role};
+use tokio::{task::JoinSet, time::Instant};
+
+/// A watch that stays behind for this long is taken for dead.
+const LAG_LIMIT: Duration = Duration::from_secs(10);
+
+struct Reading {
+    /// The read saw every write up to this resource version.
+    covers: u64,
+    /// The version that the class had then.
+    version: Option<u64>,
+    at: Instant,
+}
+
+pub(crate) struct Fences {
+    client: Client,
+    /// `None` while a read is under way, or has just failed.
+    readings: HashMap<ClassRef, Option<Reading>>,
+    reads: JoinSet<(ClassRef, Result<Reading, Error>)>,
+    /// Claims to look at again when a read ends or a class changes.
+    parked: Vec<Text>,
+    lagging: bool,
+}
+
+impl Fences {
+    pub fn new(client: Client) -> Self {
+        Self { client, readings: HashMap::new(), reads: JoinSet::new(), parked: Vec::new(), lagging: false }
+    }
+
+    /// If not, the claim is parked.
+    pub fn admit(&mut self, index: &Index, claim: &Claim) -> bool {
+        let classes = [Role::Class, Role::Pool].into_iter().filter_map(|role| role.of(claim));
+        let behind = classes.filter(|class| !self.is_fresh(index, class, claim.meta.version)).count();
+        if behind > 0 {
+            self.parked.push(claim.meta.name.clone());
+        }
+        behind == 0
+    }
+
+    fn is_fresh(&mut self, index: &Index, class: &ClassRef, version: u64) -> bool {
+        // Without a live feed the checks report a missing input, whatever the class says.
+        let kind = class.group_kind();
+        let Some(served) = index.served.get(&kind).filter(|_| index.snapshot.is_live(&Feed::Kind(kind.clone()))) else {
+            return true;
+        };
+        match self.readings.get(class) {
+            Some(None) => return false,
+            Some(Some(reading)) if reading.covers >= version => {
+                let ours = index.snapshot.current(class).map(|current| current.meta.version);
+                if ours >= reading.version {
+                    return true;
+                }
+                // It may also have been deleted since, which only another read can tell.
+                let waited = reading.at.elapsed();
+                self.lagging |= waited > LAG_LIMIT && ours.is_some();
+                if waited <= if ours.is_some() { LAG_LIMIT } else { Duration::from_millis(500) } {
+                    return false;
+                }
+            }
+            _ => {}
+        }
+        self.readings.insert(class.clone(), None);
+        let (client, resource, class) = (self.client.clone(), served.resource.clone(), class.clone());
+        self.reads.spawn(async move {
+            let name = class.name.replace('\\', r"\\").replace(',', r"\,").replace('=', r"\=");
+            let read =
+                reads::metadata(&client, &resource, ListParams::default().fields(&format!("metadata.name={name}")))
+                    .await;
+            let read = match read {
+                Ok((found, covers)) => Ok(Reading {
+                    covers: covers.max(version),
+                    version: found.first().map(|meta| meta.version),
+                    at: Instant::now(),
+                }),
+                // The name is not one that a class can have, or the watch is about to fail too.
+                Err(error) if matches!(error.code(), Some(400 | 403 | 404)) => {
+                    Ok(Reading { covers: version, version: None, at: Instant::now() })
+                }
+                Err(error) => {
+                    tokio::time::sleep(Duration::from_secs(1)).await;
+                    Err(error)
+                }
+            };
+            (class, read)
+        });
+        false
+    }
+
+    /// Resolves when a read has ended.
+    pub async fn progress(&mut self) {
+        match self.reads.join_next().await {
+            Some(Ok((class, Ok(reading)))) => drop(self.readings.insert(class, Some(reading))),
+            Some(Ok((class, Err(_)))) => drop(self.readings.remove(&class)),
+            Some(Err(_)) => {}
+            None => std::future::pending().await,
+        }
+    }
+
+    pub fn unpark(&mut self) -> Vec<Text> {
+        std::mem::take(&mut self.parked)
+    }
+
+    /// Whether a watch has fallen so far behind that it should be made anew.
+    pub fn take_lagging(&mut self) -> bool {
+        std::mem::take(&mut self.lagging)
+    }
+
+    /// Forgets classes that are gone.
+    pub fn sweep(&mut self, index: &Index) {
+        self.readings.retain(|class, reading| reading.is_none() || index.snapshot.tracked.contains_key(class));
+    }
+}

@@ -1,1 +1,0 @@
-//! Adopts hosts and prepares them for repair.

@@ -1,0 +1,158 @@
+//! Keeps each claim's judgement current, and turns it into the claim's next write.
+
+use std::collections::{BTreeSet, HashMap, HashSet};
+
+use jiff::{SignedDuration, Timestamp};
+use nodedrift_api::{Claim, ClassRef, Text};
+use nodedrift_cluster::Touched;
+use nodedrift_engine::{Judgement, Judgements, Note, Patience, Snapshot, Status, Write, cloud::Query, judge, record};
+use tracing::warn;
+
+/// How often `Drifted` may be removed under us before we leave it to whoever does that.
+const MOST_REMOVALS: u8 = 3;
+
+#[derive(Default)]
+struct Fight {
+    removals: u8,
+    /// The claim's version at the last removal, so that each counts once.
+    version: u64,
+}
+
+#[derive(Default)]
+pub(crate) struct Judging {
+    pub judgements: Judgements,
+    dirty: BTreeSet<Text>,
+    /// Touched since the last scan for the claims that they concern.
+    nodes: HashSet<Text>,
+    classes: HashSet<ClassRef>,
+    everything: bool,
+    next_recheck: Option<Timestamp>,
+    /// By claim UID.
+    fights: HashMap<Text, Fight>,
+}
+
+impl Judging {
+    pub fn touch(&mut self, touched: Touched) {
+        match touched {
+            Touched::Nothing | Touched::Plan => {}
+            Touched::Claim(name) => drop(self.dirty.insert(name)),
+            Touched::Node { name, provider_id } => {
+                self.nodes.extend([name, provider_id].into_iter().filter(|id| !id.is_empty()));
+            }
+            Touched::Class(class) => drop(self.classes.insert(class)),
+            Touched::Everything => self.everything = true,
+        }
+    }
+
+    pub fn touch_query(&mut self, query: &Query) {
+        self.dirty.extend(
+            self.judgements
+                .iter()
+                .filter(|(_, judgement)| judgement.queries.contains(query))
+                .map(|(name, _)| name.clone()),
+        );
+    }
+
+    pub fn is_current(&self) -> bool {
+        self.dirty.is_empty() && self.nodes.is_empty() && self.classes.is_empty() && !self.everything
+    }
+
+    pub fn is_dirty(&self, claim: &Text) -> bool {
+        self.dirty.contains(claim)
+    }
+
+    pub fn next_recheck(&self) -> Option<Timestamp> {
+        self.next_recheck
+    }
+
+    /// Works out which claims all that was touched concerns, in one scan.
+    fn spread(&mut self, snapshot: &Snapshot, now: Timestamp) {
+        if self.next_recheck.is_some_and(|next| next <= now) {
+            let due = self.judgements.iter().filter(|(_, judgement)| judgement.recheck.is_some_and(|at| at <= now));
+            self.dirty.extend(due.map(|(name, _)| name.clone()));
+            // Not too soon, so that deadlines a millisecond apart share a scan.
+            let next = self.judgements.values().filter_map(|judgement| judgement.recheck).filter(|at| *at > now).min();
+            self.next_recheck = next.map(|next| next.max(now + SignedDuration::from_millis(200)));
+        }
+        if std::mem::take(&mut self.everything) {
+            self.dirty.extend(snapshot.claims.keys().chain(self.judgements.keys()).cloned());
+            self.fights.retain(|uid, _| snapshot.claims.values().any(|claim| claim.meta.uid == *uid));
+        }
+        let (nodes, classes) = (std::mem::take(&mut self.nodes), std::mem::take(&mut self.classes));
+        if nodes.is_empty() && classes.is_empty() {
+            return;
+        }
+        let pools: HashSet<&str> =
+            classes.iter().filter(|class| &*class.kind == "NodePool").map(|pool| &*pool.name).collect();
+        let concerned = snapshot.claims.values().filter(|claim| {
+            (!nodes.is_empty() && (nodes.contains(&claim.node_name) || nodes.contains(&claim.provider_id)))
+                || classes.contains(&claim.class)
+                || (!pools.is_empty() && claim.pool().is_some_and(|pool| pools.contains(pool)))
+        });
+        self.dirty.extend(concerned.map(|claim| claim.meta.name.clone()));
+    }
+
+    /// Judges some of the dirty claims, few enough not to keep the loop from its other work. Tells
+    /// `judged` of each, and returns whether any judgement changed.
+    pub fn step(
+        &mut self,
+        snapshot: &Snapshot,
+        grace: SignedDuration,
+        mut judged: impl FnMut(&Claim, Option<&Judgement>),
+    ) -> bool {
+        let now = Timestamp::now();
+        self.spread(snapshot, now);
+        let mut changed = false;
+        for name in std::iter::from_fn(|| self.dirty.pop_first()).take(200) {
+            let earlier = self.judgements.remove(&name);
+            let claim = snapshot.claims.get(&name).filter(|claim| !claim.meta.deleting);
+            let judgement = claim.and_then(|claim| judge(snapshot, claim, earlier.as_ref(), Patience::For(grace), now));
+            changed |= earlier.as_ref().map(|j| (&j.verdict, &j.unsure))
+                != judgement.as_ref().map(|j| (&j.verdict, &j.unsure));
+            if let Some(claim) = claim {
+                judged(claim, judgement.as_ref());
+            }
+            if let Some(judgement) = judgement {
+                self.next_recheck = self.next_recheck.into_iter().chain(judgement.recheck).min();
+                self.judgements.insert(name, judgement);
+            }
+        }
+        changed
+    }
+
+    /// What the claim needs written, the stamp first.
+    pub fn writes(&mut self, snapshot: &Snapshot, claim: &Claim) -> impl Iterator<Item = Write> + use<> {
+        let (judgement, now) = (self.judgements.get(&claim.meta.name), Timestamp::now());
+        let lost = |fights: &HashMap<Text, Fight>| {
+            fights.get(&claim.meta.uid).is_some_and(|fight| fight.removals >= MOST_REMOVALS)
+        };
+        let owns_drifted = !snapshot.karpenter_in_charge(claim) && !lost(&self.fights);
+        let mut conditions = record::conditions(claim, judgement, owns_drifted, now);
+
+        // Our own condition is right and `Drifted` is not, so somebody else has been at it.
+        let is_drifted = judgement.is_some_and(|judgement| judgement.verdict.status() == Status::Drifted);
+        if owns_drifted
+            && is_drifted
+            && conditions.is_some()
+            && record::conditions(claim, judgement, false, now).is_none()
+        {
+            let fight = self.fights.entry(claim.meta.uid.clone()).or_default();
+            fight.removals += u8::from(std::mem::replace(&mut fight.version, claim.meta.version) != claim.meta.version);
+            if fight.removals >= MOST_REMOVALS {
+                warn!(claim = %claim.meta.name, "{CONTESTED}");
+                conditions = None;
+            }
+        }
+        record::stamp(snapshot, claim).into_iter().chain(conditions)
+    }
+
+    /// The Event for a claim on which we have just given up, once.
+    pub fn take_defeat(&mut self, claim: &Claim) -> Option<Note> {
+        let fight = self.fights.get_mut(&claim.meta.uid).filter(|fight| fight.removals == MOST_REMOVALS)?;
+        fight.removals += 1;
+        Some(Note::warning("DriftedContested", CONTESTED))
+    }
+}
+
+const CONTESTED: &str =
+    "another controller keeps removing the Drifted condition, so only nodedrift.dev/Drifted is kept on this claim";

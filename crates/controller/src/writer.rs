@@ -1,0 +1,230 @@
+//! The one writer: bounded, fair between classes, and quick to back off.
+
+use std::{
+    collections::{HashMap, HashSet, VecDeque},
+    sync::Arc,
+    time::Duration,
+};
+
+use nodedrift_api::{ClassRef, Text};
+use nodedrift_cluster::Error;
+use nodedrift_engine::{Op, Target, Write};
+use tokio::{task::JoinSet, time::Instant};
+use tracing::{debug, info, warn};
+
+use crate::{lease::Term, metrics::Metrics, request::Sender};
+
+const MOST_IN_FLIGHT: usize = 16;
+const LONGEST_BACKOFF: Duration = Duration::from_mins(1);
+
+/// Claims whose stamps or conditions may be out of date, taken from each class in turn so that a
+/// small edit does not wait behind a large one.
+#[derive(Default)]
+pub(crate) struct Lanes {
+    lanes: VecDeque<(ClassRef, VecDeque<Text>)>,
+    queued: HashSet<Text>,
+}
+
+impl Lanes {
+    pub fn push(&mut self, class: &ClassRef, claim: Text) {
+        if !self.queued.insert(claim.clone()) {
+            return;
+        }
+        match self.lanes.iter_mut().find(|(of, _)| of == class) {
+            Some((_, lane)) => lane.push_back(claim),
+            None => self.lanes.push_front((class.clone(), [claim].into())),
+        }
+    }
+
+    pub fn pop(&mut self) -> Option<Text> {
+        let (class, mut lane) = self.lanes.pop_front()?;
+        let claim = lane.pop_front()?;
+        if !lane.is_empty() {
+            self.lanes.push_back((class, lane));
+        }
+        self.queued.take(&claim)
+    }
+
+    pub fn len(&self) -> usize {
+        self.queued.len()
+    }
+}
+
+struct Backoff {
+    failures: u32,
+    until: Instant,
+    /// Its owner has been told that the time is up.
+    woken: bool,
+    /// Why, unless it was a mere conflict.
+    refusal: Option<String>,
+}
+
+pub(crate) struct Done {
+    pub write: Write,
+    /// The server's answer, if it took the write.
+    pub answer: Option<String>,
+}
+
+pub(crate) struct Writer {
+    pub sender: Sender,
+    /// Logs each write instead of sending it.
+    rehearse: Option<HashSet<(Target, &'static str)>>,
+    metrics: Arc<Metrics>,
+    requests: JoinSet<(Write, Result<String, Error>, Duration)>,
+    in_flight: HashSet<Target>,
+    backoffs: HashMap<(Target, &'static str), Backoff>,
+    /// Grows by one with each success, and halves with each failure.
+    limit: usize,
+    paused_until: Instant,
+    next_wake: Option<Instant>,
+}
+
+impl Writer {
+    pub fn new(sender: Sender, dry_run: bool, metrics: Arc<Metrics>) -> Self {
+        Self {
+            sender,
+            rehearse: dry_run.then(HashSet::new),
+            metrics,
+            requests: JoinSet::new(),
+            in_flight: HashSet::new(),
+            backoffs: HashMap::new(),
+            limit: MOST_IN_FLIGHT,
+            paused_until: Instant::now(),
+            next_wake: None,
+        }
+    }
+
+    pub fn has_room(&self) -> bool {
+        self.in_flight.len() < self.limit && Instant::now() >= self.paused_until
+    }
+
+    pub fn is_idle(&self) -> bool {
+        self.in_flight.is_empty()
+    }
+
+    /// If not, [`Self::next`] or [`Self::wake`] will name its object later.
+    pub fn may_send(&self, write: &Write) -> bool {
+        let backoff = self.backoffs.get(&(write.target.clone(), write.purpose));
+        !self.in_flight.contains(&write.target) && backoff.is_none_or(|backoff| backoff.woken)
+    }
+
+    pub fn send(&mut self, write: Write, term: Term) {
+        if let Some(logged) = &mut self.rehearse {
+            if write.purpose == "condition" || logged.insert((write.target.clone(), write.purpose)) {
+                let news = write.notes.first().map(|note| &*note.message);
+                info!(object = %write.target, purpose = write.purpose, news, "dry run: would write");
+            }
+            return;
+        }
+        self.in_flight.insert(write.target.clone());
+        let sender = self.sender.clone();
+        self.requests.spawn(async move {
+            let began = Instant::now();
+            let result = match term {
+                // A request must not leave, or be retried by the network, after our term.
+                Term::Until(deadline) if began >= deadline => Err(Error::TimedOut(Duration::ZERO)),
+                Term::Until(deadline) => tokio::time::timeout_at(deadline, sender.send(&write))
+                    .await
+                    .unwrap_or(Err(Error::TimedOut(deadline - began))),
+                _ => sender.send(&write).await,
+            };
+            (write, result, began.elapsed())
+        });
+    }
+
+    pub async fn next(&mut self) -> Done {
+        let Some(Ok((write, result, took))) = self.requests.join_next().await else {
+            return std::future::pending().await;
+        };
+        self.in_flight.remove(&write.target);
+        let key = (write.target.clone(), write.purpose);
+        let verdict = match &result {
+            Ok(_) => {
+                debug!(object = %write.target, purpose = write.purpose, "wrote");
+                self.limit = (self.limit + 1).min(MOST_IN_FLIGHT);
+                self.backoffs.remove(&key);
+                if !matches!(write.op, Op::Merge(_) | Op::Patch(_) | Op::PatchStatus(_)) {
+                    // Only a watch or a probe shows that it worked, so it is not repeated before they can.
+                    self.back_off(key, Duration::from_millis(500), None);
+                }
+                "ok"
+            }
+            Err(error) => self.failed(&write, error),
+        };
+        self.metrics.wrote(write.purpose, verdict, took);
+        Done { write, answer: result.ok() }
+    }
+
+    fn failed(&mut self, write: &Write, error: &Error) -> &'static str {
+        let key = (write.target.clone(), write.purpose);
+        let gone = error.code() == Some(404) && !matches!(write.op, Op::Create(_));
+        if error.code() == Some(409) || gone {
+            self.back_off(key, Duration::from_millis(20), None);
+            return "conflict";
+        }
+        if self.backoffs.get(&key).is_none_or(|backoff| backoff.refusal.is_none()) {
+            warn!(object = %write.target, purpose = write.purpose, %error, "cannot write");
+        }
+        self.back_off(key, Duration::from_millis(500), Some(error.to_string()));
+        // For an eviction, 429 is a PodDisruptionBudget speaking and not the server.
+        if matches!(write.op, Op::Evict { .. }) {
+            return "refused";
+        }
+        if self.limit == 1 || error.retry_after().is_some() {
+            self.paused_until =
+                Instant::now() + error.retry_after().unwrap_or(Duration::from_millis(100)).min(LONGEST_BACKOFF);
+        }
+        self.limit = (self.limit / 2).max(1);
+        match error.code() {
+            Some(429) => "throttled",
+            Some(400..500) => "refused",
+            _ => "error",
+        }
+    }
+
+    fn back_off(&mut self, key: (Target, &'static str), first: Duration, refusal: Option<String>) {
+        let failures = self.backoffs.get(&key).map_or(0, |backoff| backoff.failures);
+        let longest = if matches!(key.1, "evict" | "gate") { Duration::from_secs(5) } else { LONGEST_BACKOFF };
+        let until = Instant::now() + first.saturating_mul(1 << failures.min(16)).min(longest);
+        self.next_wake = Some(self.next_wake.map_or(until, |next| next.min(until)));
+        self.backoffs.insert(key, Backoff { failures: failures + 1, until, woken: false, refusal });
+    }
+
+    /// When [`Self::wake`] has something to do, or room opens up.
+    pub fn next_wake(&self) -> Option<Instant> {
+        self.next_wake.into_iter().chain(Some(self.paused_until).filter(|until| *until > Instant::now())).min()
+    }
+
+    /// The objects whose backoff has ended.
+    pub fn wake(&mut self) -> Vec<Target> {
+        let now = Instant::now();
+        if self.next_wake.is_none_or(|next| next > now) {
+            return Vec::new();
+        }
+        let due = self.backoffs.iter_mut().filter(|(_, backoff)| !backoff.woken && backoff.until <= now);
+        let due = due.map(|((target, _), backoff)| {
+            backoff.woken = true;
+            target.clone()
+        });
+        let due = due.collect();
+        // Not too soon, so that thousands of backoffs do not cost a scan each.
+        let next = self.backoffs.values().filter(|backoff| !backoff.woken).map(|backoff| backoff.until).min();
+        self.next_wake = next.map(|next| next.max(now + Duration::from_millis(20)));
+        due
+    }
+
+    /// Forgets failures that were never tried again, because the write is no longer wanted.
+    pub fn sweep(&mut self) {
+        let in_flight = &self.in_flight;
+        self.backoffs.retain(|(target, _), backoff| {
+            !backoff.woken || in_flight.contains(target) || backoff.until.elapsed() < Duration::from_secs(30)
+        });
+    }
+
+    pub fn refusals(&self) -> HashMap<Target, String> {
+        self.backoffs
+            .iter()
+            .filter_map(|((target, _), backoff)| Some((target.clone(), backoff.refusal.clone()?)))
+            .collect()
+    }
+}
