@@ -1,0 +1,98 @@
+use std::{collections::HashSet, time::Duration};
+
+use anyhow::{Result, bail, ensure};
+use futures::StreamExt;
+use k8s_openapi::api::coordination::v1::Lease;
+use kube::{Api, api::DeleteParams};
+use nodedrift_api::{GroupKind, names};
+use nodedrift_cluster::within;
+use nodedrift_engine::{Feed, Op, Target, Write, cleanup};
+
+use crate::{
+    connection::Connection,
+    output,
+    session::{Mode, Session},
+};
+
+#[derive(clap::Args)]
+#[command(after_help = "Removing a gate lets Karpenter replace the nodes that it holds, so look first.
+
+Examples:
+  kubectl drift cleanup --dry-run
+  kubectl drift cleanup")]
+pub struct Args {
+    /// Show the effect, and change nothing
+    #[arg(long)]
+    dry_run: bool,
+    /// Go on though a controller seems to run, as one that crashed without leader election does
+    #[arg(long)]
+    force: bool,
+}
+
+async fn open(connection: &Connection) -> Result<Session> {
+    let session = Session::open_any(connection, None, Mode::Once).await?;
+    let feeds = [Feed::Claims, Feed::Nodes, Feed::Revisions, Feed::Kind(GroupKind::pool())];
+    ensure!(feeds.iter().all(|feed| session.snapshot().is_known(feed)), "{}", session.caveats().join("; "));
+    Ok(session)
+}
+
+pub async fn run(args: Args, connection: &Connection) -> Result<()> {
+    let mut session = open(connection).await?;
+    if args.dry_run {
+        let mut effects: Vec<_> =
+            cleanup::preview(session.snapshot()).into_iter().map(|(write, effect)| (write.target, effect)).collect();
+        effects.extend(session.control().ok().map(|_| (Target::Control, "delete, with the Lease".to_owned())));
+        effects.sort();
+        if effects.is_empty() {
+            output::note("nothing to clean up");
+        }
+        return effects.iter().try_for_each(|(target, effect)| output::say(&format!("{target}: {effect} (dry run)")));
+    }
+    ensure!(
+        args.force || session.running == Some(false),
+        "a controller is running, or its Lease cannot be read; it would write everything again, so uninstall it first"
+    );
+
+    // An object can take several writes, and a running agent puts its report back each time.
+    let (mut told, mut refusal) = (HashSet::new(), None);
+    for _ in 0..8 {
+        let mut steps = cleanup::steps(session.snapshot());
+        steps.retain(|(write, effect)| {
+            !matches!(write.target, Target::Node(_)) || !told.contains(&(write.target.clone(), effect.clone()))
+        });
+        if steps.is_empty() {
+            return finish(&session).await;
+        }
+        let sender = &session.sender(false);
+        let mut sends = futures::stream::iter(steps)
+            .map(|(write, effect)| async move { (sender.send(&write).await, write.target, effect) })
+            .buffered(16);
+        while let Some((result, target, effect)) = sends.next().await {
+            match result {
+                Ok(_) if told.insert((target.clone(), effect.clone())) => {
+                    output::say(&format!("{target}: {effect}"))?;
+                }
+                Ok(_) => {}
+                Err(error) => refusal = Some(format!("{target}: {error}")),
+            }
+        }
+        drop(sends);
+        session = open(connection).await?;
+    }
+    bail!("not everything could be removed: {}", refusal.unwrap_or_default())
+}
+
+/// Last, since these are how a second run finds the rest.
+async fn finish(session: &Session) -> Result<()> {
+    let Ok(control) = session.control() else { return Ok(()) };
+    let leases = Api::<Lease>::namespaced(session.client.clone(), &control.meta.namespace);
+    match within(Duration::from_secs(10), leases.delete(names::NODEDRIFT, &DeleteParams::default())).await {
+        Err(error) if error.code() != Some(404) => return Err(error.into()),
+        _ => {}
+    }
+    session
+        .sender(false)
+        .send(&Write::new("cleanup", Target::Control, Op::Delete { version: control.meta.version }))
+        .await?;
+    output::say(&format!("{}: delete, with the Lease", Target::Control))
+}

@@ -1,0 +1,180 @@
+//! The two commands that keep running.
+
+use std::{
+    collections::BTreeMap,
+    io::IsTerminal,
+    net::SocketAddr,
+    path::{Path, PathBuf},
+    time::Duration,
+};
+
+use anyhow::{Context, Result, anyhow, bail};
+use clap::{ArgAction, ValueEnum, builder::BoolishValueParser};
+use nodedrift_controller::{Config, Readers};
+use nodedrift_engine::profile::{Profile, Profiles};
+use tokio::signal::unix::{SignalKind, signal};
+use tokio_util::sync::CancellationToken;
+use tracing_subscriber::EnvFilter;
+use url::Url;
+
+use super::duration;
+use crate::{connection::Connection, manifests};
+
+#[derive(clap::Args)]
+#[command(after_help = "Cloud access is off until AZURE_* variables or HCLOUD_TOKEN are set.
+
+Example:
+  nodedrift controller --dry-run --listen 127.0.0.1:8080   log what it would write")]
+pub struct Controller {
+    /// Where to serve /metrics, /healthz and /readyz
+    #[arg(long, env = "NODEDRIFT_LISTEN", default_value = ":8080", value_parser = address)]
+    listen: SocketAddr,
+    /// Write only while holding the Lease
+    #[arg(long, env = "NODEDRIFT_LEADER_ELECT", default_value = "true", default_missing_value = "true", num_args = 0..=1, action = ArgAction::Set, value_parser = BoolishValueParser::new(), value_name = "true|false")]
+    leader_elect: bool,
+    /// Write nothing, and log what would be written
+    #[arg(long, env = "NODEDRIFT_DRY_RUN", value_parser = BoolishValueParser::new())]
+    dry_run: bool,
+    /// Cordon, drain and repair hosts that run the agent
+    #[arg(long, env = "NODEDRIFT_IN_PLACE_REPAIR", value_parser = BoolishValueParser::new())]
+    in_place_repair: bool,
+    /// How often to read the API server's version
+    #[arg(long, env = "NODEDRIFT_VERSION_POLL", default_value = "10s", value_parser = period)]
+    version_poll: Duration,
+    /// How long a new version must be steady before it counts
+    #[arg(long, env = "NODEDRIFT_VERSION_SETTLE", default_value = "30s", value_parser = duration)]
+    version_settle: Duration,
+    /// How often to read each cloud list
+    #[arg(long, env = "NODEDRIFT_CLOUD_POLL", default_value = "5m", value_parser = period)]
+    cloud_poll: Duration,
+    /// How long an input may be gone before a condition says so
+    #[arg(long, env = "NODEDRIFT_INPUT_GRACE", default_value = "30s", value_parser = duration)]
+    input_grace: Duration,
+    /// A directory of profiles that add or replace kinds
+    #[arg(long, env = "NODEDRIFT_PROFILES", value_name = "DIR")]
+    profiles: Option<PathBuf>,
+    /// Azure Resource Manager [default: that of `AZURE_CLOUD`]
+    #[arg(long, env = "NODEDRIFT_AZURE_ENDPOINT", value_name = "URL")]
+    azure_endpoint: Option<Url>,
+    /// The Hetzner Cloud API, with its /v1
+    #[arg(long, env = "NODEDRIFT_HETZNER_ENDPOINT", value_name = "URL")]
+    hetzner_endpoint: Option<Url>,
+    #[command(flatten)]
+    logging: Logging,
+}
+
+#[derive(clap::Args)]
+#[command(after_help = "Example:\n  nodedrift agent --config /etc/nodedrift/agent.yaml --check")]
+pub struct Agent {
+    /// The agent's configuration
+    #[arg(long, env = "NODEDRIFT_CONFIG", default_value = "/etc/nodedrift/agent.yaml", value_name = "FILE")]
+    config: PathBuf,
+    /// Check the configuration and exit
+    #[arg(long)]
+    check: bool,
+    #[command(flatten)]
+    logging: Logging,
+}
+
+#[derive(clap::Args)]
+struct Logging {
+    /// The format of log lines. RUST_LOG sets their level
+    #[arg(long, env = "NODEDRIFT_LOG_FORMAT", default_value = "text")]
+    log_format: LogFormat,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum LogFormat {
+    Text,
+    Json,
+}
+
+fn period(text: &str) -> Result<Duration, String> {
+    Some(duration(text)?)
+        .filter(|period| *period >= Duration::from_millis(10))
+        .ok_or_else(|| "must be at least 10ms".to_owned())
+}
+
+/// Also in Go's form, `:8080`, for every address of both IP families.
+fn address(text: &str) -> Result<SocketAddr, String> {
+    let full = if text.starts_with(':') { format!("[::]{text}") } else { text.replace("localhost:", "127.0.0.1:") };
+    full.parse().map_err(|_| "must be an address and a port, such as 0.0.0.0:8080".to_owned())
+}
+
+impl Logging {
+    /// Sets up logging, and returns what SIGTERM and SIGINT cancel.
+    fn start(&self) -> Result<CancellationToken> {
+        let wanted =
+            std::env::var("RUST_LOG").ok().filter(|wanted| !wanted.is_empty()).unwrap_or_else(|| "info".to_owned());
+        // These log whole bodies, which can hold user data and tokens, so no setting turns them on.
+        let filter = format!(
+            "{wanted},kube_client=off,kube_runtime=off,azure_core=off,azure_identity=off,typespec_client_core=off"
+        );
+        let logs = tracing_subscriber::fmt()
+            .with_env_filter(EnvFilter::try_new(filter).context("RUST_LOG")?)
+            .with_writer(std::io::stderr);
+        match self.log_format {
+            LogFormat::Text => logs
+                .with_target(false)
+                .with_ansi(std::io::stderr().is_terminal() && std::env::var_os("NO_COLOR").is_none())
+                .init(),
+            LogFormat::Json => logs.json().flatten_event(true).init(),
+        }
+
+        let stop = CancellationToken::new();
+        for kind in [SignalKind::terminate(), SignalKind::interrupt()] {
+            let (mut signals, stop) = (signal(kind)?, stop.clone());
+            tokio::spawn(async move { signals.recv().await.map(|()| stop.cancel()) });
+        }
+        Ok(stop)
+    }
+}
+
+fn load_profiles(directory: &Path) -> Result<Vec<Profile>> {
+    let mut profiles = BTreeMap::new();
+    for file in manifests::files_in(directory, &["yaml", "yml", "json"], false)? {
+        let text = manifests::read_text(&file).and_then(|text| Profile::parse(&text).map_err(|cause| anyhow!(cause)));
+        let profile = text.with_context(|| format!("profile {}", file.display()))?;
+        if let Some((other, profile)) = profiles.insert(profile.group_kind(), (file.clone(), profile)) {
+            bail!("profiles {} and {} are both for {}", other.display(), file.display(), profile.group_kind());
+        }
+    }
+    Ok(profiles.into_values().map(|(_, profile)| profile).collect())
+}
+
+pub async fn controller(args: Controller, connection: &Connection) -> Result<()> {
+    let profiles = Profiles::with(args.profiles.as_deref().map(load_profiles).transpose()?.unwrap_or_default());
+    let azure = nodedrift_azure::Config::from_env(|name| std::env::var(name).ok(), args.azure_endpoint)?;
+    let readers = Readers {
+        azure: azure.map(nodedrift_azure::Reader::new).transpose()?,
+        hetzner: nodedrift_hetzner::Reader::new(std::env::var("HCLOUD_TOKEN").ok().as_deref(), args.hetzner_endpoint)?,
+    };
+    let mut cluster = connection.config().await?;
+    // kube's retries can take minutes, and would outlive a lease.
+    cluster.default_retry = false;
+    let config = Config {
+        namespace: connection.namespace.clone().unwrap_or_else(|| cluster.default_namespace.clone()),
+        // A restarted container must not take its predecessor's lease for its own.
+        identity: format!("{}_{:08x}", rustix::system::uname().nodename().to_string_lossy(), fastrand::u32(..)),
+        listen: args.listen,
+        leader_elect: args.leader_elect,
+        dry_run: args.dry_run,
+        in_place_repair: args.in_place_repair,
+        version_poll: args.version_poll,
+        version_settle: args.version_settle,
+        cloud_poll: args.cloud_poll,
+        input_grace: args.input_grace,
+        profiles,
+        readers,
+    };
+    Ok(nodedrift_controller::run(cluster.try_into()?, config, args.logging.start()?).await?)
+}
+
+pub async fn agent(args: Agent) -> Result<()> {
+    let config = manifests::read_text(&args.config).and_then(|text| Ok(nodedrift_agent::Config::parse(&text)?));
+    let config = config.with_context(|| args.config.display().to_string())?;
+    if args.check {
+        return crate::output::say(&format!("{} is valid", args.config.display()));
+    }
+    Ok(Box::pin(nodedrift_agent::run(config, args.logging.start()?)).await?)
+}

@@ -1,0 +1,157 @@
+use std::process::ExitCode;
+
+use anyhow::Result;
+use nodedrift_api::{GroupKind, names};
+use nodedrift_cluster::reads;
+use nodedrift_controller::request::Sender;
+use nodedrift_engine::{Feed, FeedState, Snapshot, trial};
+
+use super::budget_warnings;
+use crate::{
+    connection::Connection,
+    output::{self, GREEN, PLAIN, Page, RED, YELLOW, count},
+    session::{Mode, Session},
+};
+
+#[derive(clap::Args)]
+#[command(
+    after_help = "Changes nothing: the controller's writes are sent as dry runs, in its name if you may impersonate it.
+Exits with 1 if a check fails.
+
+Example:
+  kubectl drift doctor"
+)]
+pub struct Args;
+
+#[derive(Default)]
+struct Report {
+    page: Page,
+    failed: bool,
+}
+
+impl Report {
+    fn ok(&mut self, text: &str) {
+        self.page.line(&[(GREEN, "ok    "), (PLAIN, text)]);
+    }
+
+    fn warn(&mut self, text: &str) {
+        self.page.line(&[(YELLOW, "warn  "), (PLAIN, text)]);
+    }
+
+    fn fail(&mut self, text: &str) {
+        self.failed = true;
+        self.page.line(&[(RED, "FAIL  "), (PLAIN, text)]);
+    }
+}
+
+pub async fn run(connection: &Connection) -> Result<ExitCode> {
+    let session = Session::open_any(connection, None, Mode::Once).await?;
+    let (snapshot, mut report) = (session.snapshot(), Report::default());
+    kinds(&mut report, snapshot);
+    controller(&mut report, &session);
+    permissions(&mut report, &session, connection).await?;
+
+    budget_warnings(snapshot).for_each(|(_, warning)| report.warn(&warning));
+    for policy in &snapshot.policies {
+        let troubled = [("Valid", "False"), ("Halted", "True")];
+        for condition in policy
+            .status
+            .conditions
+            .iter()
+            .filter(|c| troubled.contains(&(&c.type_, &c.status)) || c.reason == "GateMissing")
+        {
+            report.fail(&format!("DriftPolicy/{}: {}: {}", policy.meta.name, condition.reason, condition.message));
+        }
+    }
+    match snapshot.unclaimed_nodes().len() {
+        _ if !snapshot.is_live(&Feed::Nodes) => {}
+        0 => report.ok("every Node has a NodeClaim"),
+        unclaimed => report.warn(&format!(
+            "{} without a NodeClaim cannot be checked; a HostNodeClass adopts such hosts",
+            count(unclaimed, "Node")
+        )),
+    }
+    output::print(&report.page)?;
+    Ok(ExitCode::from(u8::from(report.failed)))
+}
+
+fn kinds(report: &mut Report, snapshot: &Snapshot) {
+    for (feed, state) in snapshot.feeds.iter().filter(|(feed, _)| !matches!(feed, Feed::Control | Feed::Revisions)) {
+        let needed = match feed {
+            Feed::Kind(kind) => {
+                *kind == GroupKind::host_class()
+                    || snapshot.claims.values().any(|claim| claim.class.group_kind() == *kind)
+            }
+            _ => true,
+        };
+        match state {
+            FeedState::Live if *feed == Feed::Nodes => {}
+            FeedState::Live => report.ok(&format!("the {feed} CRD is installed")),
+            FeedState::NotInstalled if needed => report.fail(&format!("the {feed} CRD is not installed")),
+            FeedState::NotInstalled => {}
+            FeedState::Down(cause) => report.warn(&format!("you cannot read {feed} objects: {cause}")),
+        }
+    }
+}
+
+fn controller(report: &mut Report, session: &Session) {
+    let control = match session.control() {
+        Ok(control) => control,
+        Err(error) => return report.fail(&error.to_string()),
+    };
+    let which = format!("controller {} in namespace {}", control.version(), control.meta.namespace);
+    match session.running {
+        Some(true) => report.ok(&format!("{which} is running")),
+        Some(false) => report.fail(&format!("{which} is not running")),
+        None => report.warn(&format!("you cannot read the Lease of {which}")),
+    }
+    if control.version() != env!("CARGO_PKG_VERSION") {
+        report.warn(&format!(
+            "this command is {}, so its verdicts may differ from the controller's",
+            env!("CARGO_PKG_VERSION")
+        ));
+    }
+    let claims = session.snapshot().claims.values().filter(|claim| claim.is_launched() && !claim.meta.deleting);
+    match claims.filter(|claim| claim.condition(names::CONDITION).is_none()).count() {
+        0 => report.ok("every launched claim has a verdict"),
+        missing => report.warn(&format!("no verdict is recorded on {}", count(missing, "launched claim"))),
+    }
+}
+
+async fn permissions(report: &mut Report, session: &Session, connection: &Connection) -> Result<()> {
+    let snapshot = session.snapshot();
+    let mut as_controller = connection.clone();
+    as_controller.impersonate.clone_from(&snapshot.settings.user);
+    let client = as_controller.client().await?;
+    let impersonated = snapshot.settings.user.is_some() && reads::whoami(&client).await.is_ok();
+    let (sender, who) = if impersonated {
+        (Sender { client, ..session.sender(true) }, "the controller")
+    } else {
+        (session.sender(true), "you")
+    };
+    if !impersonated {
+        report.warn("writes are tried in your name, not the controller's, so they test admission but not its role");
+    }
+
+    for (kind, served) in
+        session.index.served.iter().filter(|(kind, _)| impersonated && snapshot.of_kind(kind).next().is_some())
+    {
+        if let Err(error) = reads::metadata(&sender.client, &served.resource, kube::api::ListParams::default()).await {
+            report.fail(&format!(
+                "the controller cannot read {kind}; add it to the chart's rbac.extraNodeClasses: {error}"
+            ));
+        }
+    }
+    for (what, write) in trial::writes(snapshot, jiff::Timestamp::now()) {
+        match sender.send(&write).await {
+            Ok(_) => report.ok(&format!("{who} can {what}")),
+            // It got past authorization, which is all that can be learnt.
+            Err(error) if matches!(error.code(), Some(404 | 409)) => report.ok(&format!("{who} may {what}")),
+            Err(error) if !impersonated && super::is_rbac_denial(&error) => {
+                report.warn(&format!("not tried, since you may not {what}"));
+            }
+            Err(error) => report.fail(&format!("{who} cannot {what}: {error}")),
+        }
+    }
+    Ok(())
+}

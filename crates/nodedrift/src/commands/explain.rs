@@ -1,0 +1,206 @@
+use anyhow::{Result, bail};
+use jiff::Timestamp;
+use k8s_openapi::api::policy::v1::PodDisruptionBudget;
+use kube::{api::ListParams, core::ApiResource};
+use nodedrift_api::{Claim, ledger::Method};
+use nodedrift_cluster::reads;
+use nodedrift_engine::{
+    Check, Finding, Judgements, Snapshot, Status, Verdict,
+    blockers::blockers,
+    checks::{self, Outcome},
+    record::Role,
+    rollout::{self, Feedback},
+};
+
+use super::budget_warnings;
+use crate::{
+    connection::Connection,
+    output::{self, BOLD, DIM, GREEN, PLAIN, Page, RED, YELLOW, style_of},
+    selection::{find, node_name},
+    session::{Mode, Session},
+};
+
+#[derive(clap::Args)]
+#[command(after_help = "Example:\n  kubectl drift explain aks-general-x7k2p")]
+pub struct Args {
+    /// A Node or a NodeClaim
+    name: String,
+}
+
+pub async fn run(args: Args, connection: &Connection) -> Result<()> {
+    let session = Session::open(connection, None, Mode::Once).await?;
+    let (snapshot, judgements) = (session.snapshot(), session.judge());
+    let claim = find(snapshot, &args.name)?;
+    let deleting = claim
+        .meta
+        .deleting
+        .then(|| nodedrift_engine::judge(snapshot, claim, None, session.patience(), Timestamp::now()))
+        .flatten();
+    let Some(verdict) = judgements.get(&claim.meta.name).or(deleting.as_ref()).map(|judgement| &judgement.verdict)
+    else {
+        bail!("NodeClaim {} is not launched yet, so there is nothing to compare", claim.meta.name);
+    };
+
+    let mut page = Page::default();
+    heading(&mut page, snapshot, claim, verdict);
+    page.gap();
+    let outcomes = checks::run(snapshot, claim, Verdict::recorded(claim).as_ref(), Timestamp::now());
+    for outcome in outcomes.iter().filter(|outcome| outcome.check != Check::Mark || verdict.has_finding(Check::Mark)) {
+        check(&mut page, outcome, verdict);
+        if outcome.check == Check::NodeClass {
+            class_remarks(&mut page, snapshot, claim);
+        }
+    }
+    karpenter(&mut page, verdict);
+    if verdict.status() == Status::Drifted {
+        page.gap();
+        page.line(&[(BOLD, "Cure:       "), (PLAIN, &cure(&session, &judgements, claim))]);
+        for blocker in find_blockers(&session, claim).await {
+            page.line(&[(BOLD, "Blocked by: "), (RED, &blocker)]);
+        }
+    }
+    output::print(&page)?;
+    budget_warnings(snapshot)
+        .filter(|(pool, _)| claim.pool() == Some(pool))
+        .for_each(|(_, warning)| output::warning(&warning));
+    session.caveats().iter().for_each(|caveat| output::note(caveat));
+    Ok(())
+}
+
+fn heading(page: &mut Page, snapshot: &Snapshot, claim: &Claim, verdict: &Verdict) {
+    let class = claim.class.to_string();
+    let policy = snapshot.policies_for(&claim.meta.labels).next().map(|policy| &*policy.meta.name);
+    let facts = [
+        ("Node:", node_name(snapshot, claim)),
+        ("NodeClaim:", Some(&*claim.meta.name)),
+        ("NodePool:", claim.pool()),
+        ("NodeClass:", Some(&*class)),
+        ("Policy:", policy),
+    ];
+    for (label, value) in facts.into_iter().filter_map(|(label, value)| Some((label, value?))) {
+        page.line(&[(BOLD, &format!("{label:12}")), (PLAIN, value)]);
+    }
+    let reason = if verdict.status() == Status::InSync { String::new() } else { format!(" ({})", verdict.reason()) };
+    page.line(&[(BOLD, "Status:     "), (style_of(verdict.status()), verdict.status().name()), (PLAIN, &reason)]);
+}
+
+fn detail(page: &mut Page, label: &str, text: &str, source: &str) {
+    let source = if source.is_empty() { String::new() } else { format!("  ({source})") };
+    page.line(&[(PLAIN, &format!("  {label:10}{text}")), (DIM, &source)]);
+}
+
+fn check(page: &mut Page, outcome: &Outcome, verdict: &Verdict) {
+    let check = outcome.check;
+    let (style, state) = match (&outcome.result, verdict.gap(check)) {
+        _ if verdict.has_finding(check) => (RED, "drifted".to_owned()),
+        (_, Some(_)) => (YELLOW, "unknown".to_owned()),
+        (checks::Result::NotApplicable(why), _) => (DIM, format!("does not apply: {why}")),
+        _ if verdict.not_applicable.contains(&check) => (DIM, "does not apply".to_owned()),
+        _ => (GREEN, "in sync".to_owned()),
+    };
+    page.line(&[(BOLD, &format!("{check:19}")), (style, &state)]);
+    for (label, side) in [("actual", &outcome.actual), ("expected", &outcome.expected)] {
+        if let Some(side) = side {
+            detail(page, label, &side.value, &side.source);
+        }
+    }
+    match (verdict.gap(check), &outcome.result) {
+        (Some(gap), _) => detail(page, "missing", &gap.detail, &gap.reason),
+        (None, checks::Result::Missing(gap)) => {
+            detail(page, "note", "this is what the controller last recorded", &gap.detail);
+        }
+        _ => {}
+    }
+    // Where the one value is the whole story, it has been told.
+    let told = outcome.expected.is_some() && matches!(check, Check::Version | Check::Image | Check::Age);
+    verdict.findings_of(check).filter(|_| !told).for_each(|finding| difference(page, finding));
+    verdict
+        .advisories
+        .iter()
+        .filter(|(of, _)| *of == check)
+        .for_each(|(_, advice)| detail(page, "advisory", advice, ""));
+}
+
+fn difference(page: &mut Page, finding: &Finding) {
+    if finding.is_sensitive() {
+        return page
+            .line(&[(YELLOW, &format!("  ~ {}: changed", finding.field)), (DIM, "  (sensitive, so not shown)")]);
+    }
+    for (style, sign, value) in [(RED, '-', &finding.actual), (GREEN, '+', &finding.expected)] {
+        if &**value != Finding::ABSENT {
+            page.line(&[(style, &format!("  {sign} {}: {value}", finding.field))]);
+        }
+    }
+}
+
+fn class_remarks(page: &mut Page, snapshot: &Snapshot, claim: &Claim) {
+    let Some((tracked, class)) =
+        snapshot.tracked.get(&claim.class).and_then(|tracked| Some((tracked, tracked.current.as_ref()?)))
+    else {
+        return;
+    };
+    let policy = snapshot.policies_for(&claim.meta.labels).next();
+    let uncounted = tracked.uncounted_edits(
+        &Role::Class.baseline(snapshot, claim, tracked).revision,
+        policy.map_or(&[], |policy| &policy.ignore),
+    );
+    if !uncounted.is_empty() {
+        let fields: Vec<_> = uncounted.iter().map(ToString::to_string).collect();
+        detail(page, "edited", &fields.join(", "), "ignored, respelled or checked live, so no drift here");
+    }
+    for (path, _) in class.profile.secret_refs.iter().flat_map(|pattern| pattern.find(&class.revision.spec)) {
+        detail(
+            page,
+            "note",
+            &format!("{path} names a Secret; its contents are not read, so an edit there is not found"),
+            "",
+        );
+    }
+}
+
+fn karpenter(page: &mut Page, verdict: &Verdict) {
+    for finding in verdict.findings_of(Check::Karpenter) {
+        page.line(&[
+            (BOLD, &format!("{:19}", Check::Karpenter)),
+            (RED, &format!("drifted: Karpenter reports {}", finding.reason)),
+        ]);
+    }
+    for (check, advice) in verdict.advisories.iter().filter(|(check, _)| *check == Check::Karpenter) {
+        page.line(&[(BOLD, &format!("{check:19}")), (YELLOW, advice)]);
+    }
+}
+
+fn cure(session: &Session, judgements: &Judgements, claim: &Claim) -> String {
+    let snapshot = session.snapshot();
+    let plan = rollout::plan(snapshot, judgements, &Feedback::default(), Timestamp::now());
+    let lone_hosts = snapshot.control.as_ref().map(nodedrift_engine::control::Control::lone_hosts);
+    let mut stored = snapshot.policies.iter().chain(&lone_hosts).flat_map(|policy| &policy.status.rollout.slots);
+    match (stored.find(|slot| slot.uid == *claim.meta.uid), plan.waits.get(&claim.meta.name)) {
+        (Some(slot), _) => {
+            let verb = if slot.method == Method::Replace { "replacement" } else { "repair" };
+            format!(
+                "{verb} in progress ({:?}){}",
+                slot.phase,
+                slot.note.as_ref().map(|note| format!(": {note}")).unwrap_or_default()
+            )
+        }
+        _ if claim.meta.deleting => "it is being deleted".to_owned(),
+        (None, Some(wait)) => format!("waiting ({}): {}", wait.reason, wait.detail),
+        _ if plan.statuses.is_empty() => "not known, since policies or pools cannot be read".to_owned(),
+        _ if session.running == Some(false) => "it is next, once the controller runs".to_owned(),
+        _ => "it is next".to_owned(),
+    }
+}
+
+async fn find_blockers(session: &Session, claim: &Claim) -> Vec<String> {
+    let (client, snapshot) = (&session.client, session.snapshot());
+    let pods = match node_name(snapshot, claim) {
+        Some(node) => reads::pods(client, Some(node)).await,
+        None => Ok(Vec::new()),
+    };
+    let budgets = reads::list(client, &ApiResource::erase::<PodDisruptionBudget>(&()), ListParams::default()).await;
+    if let Some(error) = pods.as_ref().err().or(budgets.as_ref().err()) {
+        output::note(&format!("pods and PodDisruptionBudgets may block it too, but cannot be read: {error}"));
+    }
+    blockers(snapshot, claim, &pods.unwrap_or_default(), &budgets.unwrap_or_default(), Timestamp::now())
+}

@@ -1,0 +1,112 @@
+//! One module per command.
+
+mod cleanup;
+mod daemon;
+mod doctor;
+mod explain;
+mod pause;
+mod plan;
+mod settle;
+mod status;
+mod wait;
+
+use std::{process::ExitCode, time::Duration};
+
+use anyhow::Result;
+use clap::{CommandFactory, Subcommand};
+use nodedrift_api::crds;
+use nodedrift_engine::{Snapshot, pool::false_window, rollout::gate, value::parse_duration};
+
+use crate::{connection::Connection, output};
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Show which nodes are drifted
+    Status(status::Args),
+    /// Show why one node is drifted, and what keeps it from being cured
+    Explain(explain::Args),
+    /// Show which nodes an edit would drift or cure
+    Plan(plan::Args),
+    /// Wait until nodes are in sync
+    Wait(wait::Args),
+    /// Check the installation
+    Doctor(doctor::Args),
+    /// Declare that nodes with an unknown baseline are as their class says
+    Accept(settle::Accept),
+    /// Declare that nodes are drifted
+    Mark(settle::Mark),
+    /// Stop starting replacements and repairs
+    Pause(pause::Pause),
+    /// Continue after a pause or a halt
+    Resume(pause::Resume),
+    /// Remove everything that nodedrift wrote, after uninstalling it
+    Cleanup(cleanup::Args),
+    /// Run the controller
+    Controller(Box<daemon::Controller>),
+    /// Run the agent on a long-lived host
+    Agent(daemon::Agent),
+    /// Print the CRDs
+    #[command(after_help = "Example:\n  nodedrift crds | kubectl apply --server-side -f -")]
+    Crds {
+        /// Also print a NodeClaim CRD, for clusters without Karpenter
+        #[arg(long)]
+        with_nodeclaim: bool,
+    },
+    /// Print shell completions
+    #[command(after_help = "Example:\n  source <(nodedrift completions bash)")]
+    Completions { shell: clap_complete::Shell },
+}
+
+impl Command {
+    /// For `plan`, 1 means that something would drift.
+    pub fn exit_code_on_error(&self) -> ExitCode {
+        ExitCode::from(if matches!(self, Self::Plan(_)) { 2 } else { 1 })
+    }
+
+    pub async fn run(self, connection: &Connection) -> Result<ExitCode> {
+        match self {
+            Self::Plan(args) => return plan::run(args, connection).await,
+            Self::Doctor(_) => return doctor::run(connection).await,
+            Self::Status(args) => status::run(args, connection).await?,
+            Self::Explain(args) => explain::run(args, connection).await?,
+            Self::Wait(args) => wait::run(args, connection).await?,
+            Self::Accept(args) => settle::accept(args, connection).await?,
+            Self::Mark(args) => settle::mark(args, connection).await?,
+            Self::Pause(args) => pause::pause(args, connection).await?,
+            Self::Resume(args) => pause::resume(args, connection).await?,
+            Self::Cleanup(args) => cleanup::run(args, connection).await?,
+            Self::Controller(args) => Box::pin(daemon::controller(*args, connection)).await?,
+            Self::Agent(args) => Box::pin(daemon::agent(args)).await?,
+            Self::Crds { with_nodeclaim } => {
+                for crd in crds::ours().into_iter().chain(with_nodeclaim.then(crds::node_claim)) {
+                    output::print(&format_args!("---\n{}", output::yaml(&crd)?))?;
+                }
+            }
+            Self::Completions { shell } => {
+                let mut script = Vec::new();
+                clap_complete::generate(shell, &mut crate::Cli::command(), "nodedrift", &mut script);
+                output::print(&String::from_utf8(script)?)?;
+            }
+        }
+        Ok(ExitCode::SUCCESS)
+    }
+}
+
+fn duration(text: &str) -> Result<Duration, String> {
+    Ok(parse_duration(text)?.unsigned_abs())
+}
+
+/// A warning for each pool whose budgets look like a maintenance window and are not one.
+fn budget_warnings(snapshot: &Snapshot) -> impl Iterator<Item = (&str, String)> {
+    snapshot.pools().filter(|(current, pool)| gate::entry(current, pool).is_none()).filter_map(|(current, pool)| {
+        let (name, schedule) = (&*current.meta.name, false_window(&pool.budgets)?.schedule.as_ref()?);
+        Some((name, format!(
+            "NodePool/{name} limits drift only during {schedule:?}. That is no maintenance window: at other times Karpenter applies no limit at all. Schedule nodes: \"0\" for the other times, or use a DriftPolicy with windows and the gate"
+        )))
+    })
+}
+
+/// Admission also answers 403, and that is a verdict on the write and not on the user.
+fn is_rbac_denial(error: &nodedrift_cluster::Error) -> bool {
+    error.code() == Some(403) && error.to_string().contains("is forbidden: User \"")
+}

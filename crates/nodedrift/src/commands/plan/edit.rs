@@ -1,0 +1,172 @@
+//! Turns a manifest into the object that applying it would leave in the cluster.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use http::{Method, header::CONTENT_TYPE};
+use jiff::Timestamp;
+use nodedrift_api::{GroupKind, Untyped, names};
+use nodedrift_cluster::{Error, Served, discover, resources, within};
+use nodedrift_engine::{
+    Feed,
+    preview::{Edit, applied_spec, merge_patch},
+    spec::sensitive_strings,
+};
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use crate::{commands::is_rbac_denial, manifests::Manifest, output::count, session::Session};
+
+pub async fn resolve(session: &Session, manifests: Vec<Manifest>, notes: &mut Vec<String>) -> Result<Vec<Edit>> {
+    let (mut relevant, total) = (BTreeMap::new(), manifests.len());
+    for manifest in manifests {
+        let text = |key: &str| manifest.object[key].as_str().unwrap_or_default().to_owned();
+        let api_version = text("apiVersion");
+        let (group, version) = api_version.split_once('/').unwrap_or(("", &api_version));
+        let kind = GroupKind::new(group, &text("kind"));
+        // By name too, so that a mistyped group is an error and not a file that changes nothing.
+        let named_like_ours = kind.kind.ends_with("NodeClass")
+            || group == names::GROUP
+            || (&*kind.kind == "NodePool" && group.contains("karpenter"));
+        if named_like_ours || session.snapshot().feeds.contains_key(&Feed::Kind(kind.clone())) {
+            let name = manifest.object["metadata"]["name"].as_str().filter(|name| is_name(name));
+            let name =
+                name.ok_or_else(|| anyhow!("{}: metadata.name is missing, or is not a valid name", manifest.origin))?;
+            // As with kubectl, the last one wins.
+            relevant.insert((kind, name.to_owned()), (version.to_owned(), manifest));
+        }
+    }
+    if relevant.is_empty() && total > 0 {
+        notes.push(format!("the input has {}, but no NodeClass, NodePool or DriftPolicy", count(total, "object")));
+    }
+
+    let mut edits = Vec::new();
+    for ((kind, name), (version, Manifest { origin, object })) in relevant {
+        let resolver = Resolver { session, kind: &kind, name: &name };
+        let object = resolver
+            .resolve(&version, &object, notes)
+            .await
+            .with_context(|| format!("{origin}: {}/{name}", kind.kind))?;
+        edits.push(Edit { kind, object });
+    }
+    notes.dedup();
+    Ok(edits)
+}
+
+fn is_name(name: &str) -> bool {
+    name.starts_with(|c: char| c.is_ascii_alphanumeric())
+        && name.chars().all(|c| c.is_ascii_alphanumeric() || "-.".contains(c))
+}
+
+struct Resolver<'a> {
+    session: &'a Session,
+    kind: &'a GroupKind,
+    name: &'a str,
+}
+
+impl Resolver<'_> {
+    async fn call(&self, served: &Served, method: Method, tail: &str, body: Option<&Value>) -> Result<Untyped, Error> {
+        let content = if method == Method::PATCH { "application/merge-patch+json" } else { "application/json" };
+        let uri = resources::requests(&served.resource, None).url_path + tail;
+        let request = http::Request::builder().method(method).uri(uri).header(CONTENT_TYPE, content);
+        let request = request
+            .body(body.map(Value::to_string).unwrap_or_default().into_bytes())
+            .map_err(kube::Error::HttpError)?;
+        within(Duration::from_secs(30), self.session.client.request(request)).await
+    }
+
+    async fn resolve(&self, version: &str, manifest: &Value, notes: &mut Vec<String>) -> Result<Untyped> {
+        const DRY_RUN: &str = "?dryRun=All&fieldValidation=Strict";
+        let Self { session, kind, name } = *self;
+        let known = ["apiVersion", "kind", "metadata", "spec", "status"];
+        if let Some(stray) =
+            manifest.as_object().into_iter().flat_map(|fields| fields.keys()).find(|key| !known.contains(&key.as_str()))
+        {
+            bail!("unknown field {stray:?}; is it indented under spec?");
+        }
+        let wanted = Some(&manifest["spec"]).filter(|spec| !spec.is_null()).cloned().unwrap_or_else(|| json!({}));
+        ensure!(wanted.is_object(), "spec must be an object");
+        let served = discover(&session.client, kind, Some(version)).await?;
+        let served =
+            served.ok_or_else(|| anyhow!("the cluster does not serve this kind in {}/{version}", kind.group))?;
+        let live = match self.call(&served, Method::GET, &format!("/{name}"), None).await {
+            Err(error) if error.code() == Some(404) => None,
+            other => Some(other?),
+        };
+
+        let spec = live.as_ref().map_or_else(|| wanted.clone(), |live| applied_spec(live, &wanted));
+        let fresh =
+            json!({"apiVersion": manifest["apiVersion"], "kind": kind.kind, "metadata": {"name": name}, "spec": spec});
+        let tried = match &live {
+            Some(live) => {
+                self.call(
+                    &served,
+                    Method::PATCH,
+                    &format!("/{name}{DRY_RUN}"),
+                    Some(&json!({"spec": merge_patch(&live.spec, &spec)})),
+                )
+                .await
+            }
+            None => self.call(&served, Method::POST, DRY_RUN, Some(&fresh)).await,
+        };
+        let mut edited = match tried {
+            Ok(edited) => edited,
+            Err(error) if is_rbac_denial(&error) => {
+                notes.push("with read-only access there is no server-side dry run: the CRD's defaults were applied here, and its validation was not".to_owned());
+                complete_locally(&served, live, &fresh)?
+            }
+            Err(error) => {
+                // The server quotes the value that it refuses, and for an unknown field the whole object.
+                let secrets = [Some(&spec), live.as_ref().map(|live| &live.spec)].into_iter().flatten();
+                let secrets: Vec<_> =
+                    secrets.flat_map(|spec| sensitive_strings(spec, session.snapshot().profiles.get(kind))).collect();
+                let unknown = served.schema.complete(&mut spec.clone());
+                bail!(unknown.first().map_or_else(
+                    || without(&error.to_string(), &secrets),
+                    |field| format!("unknown field spec.{field}")
+                ));
+            }
+        };
+        if let Some(preferred) =
+            session.index.served.get(kind).filter(|preferred| preferred.resource.version != version)
+        {
+            notes.push(format!(
+                "{}/{name} is written in {version} and compared as {}, with no conversion",
+                kind.kind, preferred.resource.version
+            ));
+            edited.api_version = preferred.resource.api_version.as_str().into();
+        }
+        Ok(edited)
+    }
+}
+
+fn complete_locally(served: &Served, live: Option<Untyped>, fresh: &Value) -> Result<Untyped> {
+    let mut edited = match live {
+        Some(live) => live,
+        None => Untyped::deserialize(fresh).map(|mut new| {
+            new.meta.created = Timestamp::now();
+            new
+        })?,
+    };
+    let mut spec = fresh["spec"].clone();
+    if let Some(field) = served.schema.complete(&mut spec).first() {
+        bail!("unknown field spec.{field}");
+    }
+    edited.meta.generation += i64::from(spec != edited.spec);
+    edited.spec = spec;
+    Ok(edited)
+}
+
+/// The message with every word of the secrets left out, however the server escaped or cut them.
+fn without(message: &str, secrets: &[String]) -> String {
+    let quotes_one = secrets
+        .iter()
+        .flat_map(|secret| secret.split(|c: char| !c.is_alphanumeric()))
+        .any(|word| word.len() >= 6 && message.contains(word));
+    let short_one = secrets.iter().any(|secret| !secret.is_empty() && message.contains(&format!("{secret:?}")));
+    match message.find("Invalid value: ").or_else(|| message.find("Unsupported value: ")) {
+        _ if !quotes_one && !short_one => message.to_owned(),
+        Some(at) => format!("{}an invalid value, which is sensitive and so not shown", &message[..at]),
+        None => "the server refused it, with a message that may quote a sensitive value; see it with kubectl apply --dry-run=server".to_owned(),
+    }
+}

@@ -1,0 +1,54 @@
+//! Which claims a command is about.
+
+use anyhow::{Result, anyhow};
+use nodedrift_api::Claim;
+use nodedrift_engine::Snapshot;
+
+#[derive(clap::Args)]
+pub struct Selection {
+    /// Nodes or NodeClaims
+    #[arg(value_name = "NAME", conflicts_with = "selector")]
+    pub names: Vec<String>,
+    /// A label selector on NodeClaims, such as karpenter.sh/nodepool=general
+    #[arg(long, short = 'l')]
+    pub selector: Option<String>,
+}
+
+impl Selection {
+    pub fn is_everything(&self) -> bool {
+        self.names.is_empty() && self.selector.is_none()
+    }
+
+    /// The selector has been applied by the server already.
+    pub fn claims<'a>(&self, snapshot: &'a Snapshot) -> Result<Vec<&'a Claim>> {
+        if self.names.is_empty() {
+            return Ok(snapshot.claims.values().collect());
+        }
+        let mut claims = self.names.iter().map(|name| find(snapshot, name)).collect::<Result<Vec<_>>>()?;
+        claims.sort_by_key(|claim| &claim.meta.name);
+        claims.dedup_by_key(|claim| &claim.meta.name);
+        Ok(claims)
+    }
+}
+
+/// By its own name or its Node's, with or without kubectl's `kind/` prefix.
+pub fn find<'a>(snapshot: &'a Snapshot, given: &str) -> Result<&'a Claim> {
+    let (kind, name) = given.split_once('/').unwrap_or(("", given));
+    let kind = kind.split('.').next().unwrap_or_default().to_ascii_lowercase();
+    let as_claim = || snapshot.claims.get(&name.into()).filter(|_| matches!(&*kind, "" | "nodeclaim" | "nodeclaims"));
+    let as_node = || {
+        let found = snapshot.claims.values().find(|claim| node_name(snapshot, claim) == Some(name));
+        found.filter(|_| matches!(&*kind, "" | "no" | "node" | "nodes"))
+    };
+    as_claim().or_else(as_node).ok_or_else(|| {
+        if snapshot.nodes.contains_key(&name.into()) {
+            anyhow!("Node {name} has no NodeClaim, so it is not checked; a HostNodeClass can adopt it")
+        } else {
+            anyhow!("no Node or NodeClaim is named {given:?}")
+        }
+    })
+}
+
+pub fn node_name<'a>(snapshot: &'a Snapshot, claim: &'a Claim) -> Option<&'a str> {
+    Some(&*claim.node_name).filter(|name| !name.is_empty()).or_else(|| Some(&*snapshot.node_of(claim)?.meta.name))
+}

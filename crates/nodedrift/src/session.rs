@@ -1,0 +1,195 @@
+//! A command's view of the cluster, made to agree with the controller's where there is one.
+
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow, bail};
+use jiff::{SignedDuration, Timestamp};
+use k8s_openapi::api::coordination::v1::Lease;
+use kube::{Api, Client, api::ListParams};
+use nodedrift_api::{Untyped, names};
+use nodedrift_cluster::{Index, Observer, Scope, Touched, reads, resources, within};
+use nodedrift_controller::request::Sender;
+use nodedrift_engine::{
+    Feed, FeedState, Judgements, Patience, Snapshot, control::Control, judge_all, profile::Profiles,
+    value::version::ServerVersion,
+};
+
+use crate::connection::Connection;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Mode {
+    Once,
+    Watch,
+}
+
+pub struct Session {
+    pub client: Client,
+    pub index: Index,
+    /// Where the controller is installed, as far as we can see.
+    pub namespace: Option<String>,
+    /// Whether a controller is at work. `None` if we may not read its Lease.
+    pub running: Option<bool>,
+    observer: Observer,
+}
+
+impl Session {
+    /// Fails without NodeClaims, since no command has anything to say then.
+    pub async fn open(connection: &Connection, selector: Option<&str>, mode: Mode) -> Result<Self> {
+        let session = Self::open_any(connection, selector, mode).await?;
+        match &session.snapshot().feeds[&Feed::Claims] {
+            FeedState::Live => Ok(session),
+            FeedState::Down(cause) => bail!("cannot list NodeClaims: {cause}"),
+            FeedState::NotInstalled => {
+                bail!("the cluster has no NodeClaim CRD; without Karpenter, install nodedrift with crds.nodeClaim=true")
+            }
+        }
+    }
+
+    pub async fn open_any(connection: &Connection, selector: Option<&str>, mode: Mode) -> Result<Self> {
+        let client = connection.client().await?;
+        let control = find_controller(&client, connection.namespace.as_deref()).await?;
+        let namespace =
+            control.as_ref().map(|control| control.meta.namespace.to_string()).or_else(|| connection.namespace.clone());
+
+        let mut snapshot = Snapshot::default();
+        if let Some(control) = &control {
+            let profiles = control.profiles().with_context(|| {
+                format!("cannot read the profiles of controller {}; upgrade this command", control.version())
+            })?;
+            snapshot.profiles = Profiles::with(profiles);
+            snapshot.settings = control.settings();
+            snapshot.clouds.access = control.clouds().collect();
+        }
+        let scope =
+            Scope { namespace: namespace.clone(), once: mode == Mode::Once, selector: selector.map(str::to_owned) };
+        let observer = Observer::start(client.clone(), scope, &snapshot);
+        let mut session = Self { client, index: Index::new(snapshot), namespace, running: Some(false), observer };
+        session.index.catch_up(&mut session.observer).await;
+        session.poll().await;
+        Ok(session)
+    }
+
+    /// Reads what no watch reports.
+    async fn poll(&mut self) {
+        let snapshot = &mut self.index.snapshot;
+        self.running = match (&snapshot.control, &self.namespace) {
+            (Some(control), _) if control.settings().running_alone => Some(true),
+            (_, Some(namespace)) => {
+                let leases = Api::<Lease>::namespaced(self.client.clone(), namespace);
+                let lease = within(Duration::from_secs(10), leases.get_opt(names::NODEDRIFT)).await;
+                lease
+                    .ok()
+                    .map(|lease| lease.is_some_and(|lease| nodedrift_controller::is_held(&lease, Timestamp::now())))
+            }
+            (_, None) => Some(false),
+        };
+        let settled =
+            snapshot.control.as_ref().and_then(Control::server_version).filter(|_| self.running != Some(false));
+        snapshot.server = settled.map(ServerVersion::settled).unwrap_or_default();
+        let reading = reads::server_version(&self.client).await.unwrap_or_else(|error| Err(error.to_string()));
+        snapshot.server.observe(reading, Timestamp::now(), SignedDuration::MAX);
+    }
+
+    /// Waits for a change, or for a few seconds, and takes in all that has happened.
+    pub async fn refresh(&mut self) {
+        let mut deadline = tokio::time::Instant::now() + Duration::from_secs(5);
+        while let Ok(update) = tokio::time::timeout_at(deadline, self.observer.next()).await {
+            if self.index.apply(update, &mut self.observer, Timestamp::now()) != Touched::Nothing {
+                deadline = deadline.min(tokio::time::Instant::now() + Duration::from_millis(500));
+            }
+            if deadline <= tokio::time::Instant::now() {
+                break;
+            }
+        }
+        self.poll().await;
+    }
+
+    pub fn snapshot(&self) -> &Snapshot {
+        &self.index.snapshot
+    }
+
+    pub fn patience(&self) -> Patience {
+        // Conditions with no ConfigMap in sight come from a controller in a namespace that we may not read.
+        let hidden = self.snapshot().control.is_none() && self.has_conditions();
+        if self.running != Some(false) || hidden {
+            Patience::DeferToController
+        } else {
+            Patience::For(SignedDuration::ZERO)
+        }
+    }
+
+    fn has_conditions(&self) -> bool {
+        self.snapshot().claims.values().any(|claim| claim.condition(names::CONDITION).is_some())
+    }
+
+    pub fn judge(&self) -> Judgements {
+        let snapshot = self.snapshot();
+        let mut judgements = judge_all(snapshot, self.patience(), Timestamp::now());
+        if snapshot.control.is_none() {
+            // Without its profiles and its revisions, the controller's word is better than ours.
+            for (name, judgement) in &mut judgements {
+                if let Some(recorded) = nodedrift_engine::Verdict::recorded(&snapshot.claims[name]) {
+                    judgement.verdict = recorded;
+                }
+            }
+        }
+        judgements
+    }
+
+    /// What the user should know about how far this view can be trusted.
+    pub fn caveats(&self) -> Vec<String> {
+        let snapshot = self.snapshot();
+        let mut caveats = Vec::from_iter(match (&snapshot.control, self.running) {
+            (None, _) if self.has_conditions() => Some("the controller's ConfigMap is not in sight (try --namespace), so verdicts are those that it last recorded"),
+            (None, _) => Some("nodedrift is not installed here: with no record of each launch, edits are found only through the provider's own hashes, with no field names, and no cloud is read"),
+            (Some(_), Some(false)) => Some("the controller is not running, so the conditions on claims may be stale"),
+            (Some(_), _) => None,
+        }.map(str::to_owned));
+        for (feed, state) in &snapshot.feeds {
+            let is_used = match feed {
+                Feed::Kind(kind) => {
+                    &*kind.kind == "NodePool" || snapshot.claims.values().any(|claim| claim.class.kind == kind.kind)
+                }
+                _ => true,
+            };
+            if let (FeedState::Down(cause), true) = (state, is_used) {
+                caveats.push(format!("cannot read {feed} objects: {cause}"));
+            }
+        }
+        caveats
+    }
+
+    pub fn control(&self) -> Result<&Control> {
+        self.snapshot().control.as_ref().ok_or_else(|| {
+            anyhow!("found no nodedrift controller; if it is installed, name its namespace with --namespace")
+        })
+    }
+
+    pub fn sender(&self, dry_run: bool) -> Sender {
+        Sender { client: self.client.clone(), namespace: self.namespace.clone().unwrap_or_default(), dry_run }
+    }
+}
+
+async fn find_controller(client: &Client, namespace: Option<&str>) -> Result<Option<Control>> {
+    // By name too, since that is what lets a role grant the list for this one ConfigMap.
+    let params = ListParams::default()
+        .labels(&format!("{}=controller", names::COMPONENT))
+        .fields(&format!("metadata.name={}", names::NODEDRIFT));
+    let found = match namespace {
+        Some(namespace) => {
+            let request = resources::requests(&resources::config_maps(), Some(namespace))
+                .get(names::NODEDRIFT, &kube::api::GetParams::default())?;
+            within(Duration::from_secs(30), client.request::<Untyped>(request)).await.map(|control| vec![control])
+        }
+        None => reads::list(client, &resources::config_maps(), params).await,
+    };
+    let mut found = match found {
+        Err(error) if matches!(error.code(), Some(403 | 404)) => return Ok(None),
+        other => other?,
+    };
+    if found.len() > 1 {
+        let namespaces: Vec<_> = found.iter().map(|control| &*control.meta.namespace).collect();
+        bail!("nodedrift is installed in {}; choose one with --namespace", namespaces.join(" and "));
+    }
+    Ok(found.pop().map(Control::read))
+}
