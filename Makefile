@@ -1,0 +1,58 @@
+VERSION := $(shell sed -n 's/^version = "\(.*\)"/\1/p' Cargo.toml)
+TARGET := $(or $(CARGO_TARGET_DIR),target)
+# Always the whole workspace: a subset resolves other features, and builds the dependencies again.
+CARGO_FLAGS := --workspace --locked
+# Other projects' real CRDs and manifests, for a second pass of the tests. See CONTRIBUTING.md.
+UPSTREAM ?= $(wildcard ../shared/upstream)
+NODES ?= 5000
+ROUNDS ?= 60
+
+# The end-to-end tests mostly wait, so more run at once than there are cores.
+export RUST_TEST_THREADS ?= 4
+
+.PHONY: help build release demo test verify generate bench soak fuzz image dist
+
+help: ## List the targets
+	@awk -F ':.*## ' '/^[a-z]+:.*## / { printf "  %-10s %s\n", $$1, $$2 }' Makefile
+
+build: ## Build for development
+	cargo build $(CARGO_FLAGS) --all-targets
+
+release: ## Build the optimised binary
+	cargo build --locked --release --bin nodedrift
+
+demo: build ## Show drift on a real API server; KEEP=1 leaves it running
+	@$(TARGET)/debug/demo $(TARGET)/debug/nodedrift $(if $(KEEP),--keep)
+
+test: ## Run every test
+	cargo test $(CARGO_FLAGS) --no-fail-fast
+ifneq ($(UPSTREAM),)
+	NODEDRIFT_UPSTREAM=$(abspath $(UPSTREAM)) cargo test $(CARGO_FLAGS) --test e2e -- --include-ignored controller:: cloud:: upstream::
+else
+	@echo "There are no upstream CRDs here, so the conformance pass did not run."
+endif
+
+verify: build ## Check formatting, lints, licences and generated files
+	cargo fmt --all --check
+	cargo clippy $(CARGO_FLAGS) --all-targets -- -D warnings
+	"$$(hack/tools.sh shellcheck)" hack/*.sh .ci/run
+	"$$(hack/tools.sh cargo-deny)" --locked check --hide-inclusion-graph bans licenses sources
+	hack/generate.sh --check
+
+generate: build ## Update the generated files
+	hack/generate.sh
+
+bench: build release ## Measure the release binary on NODES nodes
+	@$(TARGET)/debug/bench $(TARGET)/release/nodedrift $(NODES)
+
+soak: ## Run the fault suite for ROUNDS rounds, from SEED or a random one
+	NODEDRIFT_ROUNDS=$(ROUNDS) NODEDRIFT_SEED=$(or $(SEED),$$$$) cargo test $(CARGO_FLAGS) --test e2e faults:: -- --nocapture
+
+fuzz: ## Fuzz the parsers for DURATION seconds; needs cargo-fuzz
+	RUSTC_BOOTSTRAP=1 cargo fuzz run --fuzz-dir tests/fuzz --sanitizer none parsers -- -max_total_time=$(or $(DURATION),300)
+
+image: release ## Build an OCI image archive, with no daemon
+	@hack/image.sh $(TARGET)/release/nodedrift $(VERSION) dist/nodedrift-$(VERSION)-image.tar
+
+dist: release ## Package the binary and the chart, with checksums
+	@hack/dist.sh $(TARGET)/release/nodedrift $(VERSION)

@@ -1,0 +1,41 @@
+{{- if and .Values.rbac.create .Values.rbac.admissionGuard }}
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+{{ include "nodedrift.metadata" (list . "" "" nil) }}
+spec:
+  matchConstraints:
+    resourceRules:
+      - {apiGroups: [karpenter.sh], apiVersions: ["*"], resources: [nodeclaims], operations: [CREATE, DELETE]}
+      - {apiGroups: [karpenter.sh], apiVersions: ["*"], resources: [nodepools], operations: [UPDATE]}
+      - {apiGroups: [""], apiVersions: [v1], resources: [nodes], operations: [UPDATE]}
+  matchConditions:
+    - name: only-nodedrift
+      expression: request.userInfo.username == 'system:serviceaccount:{{ .Release.Namespace }}:{{ include "nodedrift.serviceAccount" . }}'
+  variables:
+    - {name: kind, expression: request.kind.kind}
+    - {name: after, expression: "dyn(object)"}
+    - {name: before, expression: "dyn(oldObject)"}
+  validations:
+    - expression: >-
+        variables.kind != 'NodeClaim' ||
+        (request.operation == 'CREATE' ? variables.after : variables.before).spec.nodeClassRef.group == 'nodedrift.dev'
+      message: nodedrift may create and delete only the claims of hosts
+    - expression: variables.kind != 'NodePool' || variables.after.spec.template == variables.before.spec.template
+      message: nodedrift may not change a NodePool's template
+    - expression: >-
+        variables.kind != 'Node' || (
+        variables.after.metadata.?labels == variables.before.metadata.?labels &&
+        variables.after.spec.?taints == variables.before.spec.?taints)
+      message: nodedrift may not change a Node's labels or taints
+    {{- if not .Values.inPlaceRepair.enabled }}
+    - expression: variables.kind != 'Node' || variables.after.spec.?unschedulable == variables.before.spec.?unschedulable
+      message: nodedrift may cordon only with inPlaceRepair.enabled
+    {{- end }}
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+{{ include "nodedrift.metadata" (list . "" "" nil) }}
+spec:
+  policyName: {{ include "nodedrift.name" . }}
+  validationActions: [Deny]
+{{- end }}

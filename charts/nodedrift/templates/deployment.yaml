@@ -1,0 +1,144 @@
+{{- $azure := .Values.azure }}
+{{- if gt (len (compact (list $azure.workloadIdentity.clientId $azure.managedIdentity.enabled $azure.existingSecret))) 1 }}
+{{- fail "set only one of azure.workloadIdentity, azure.managedIdentity and azure.existingSecret" }}
+{{- end }}
+apiVersion: apps/v1
+kind: Deployment
+{{ include "nodedrift.metadata" (list . "" .Release.Namespace nil) }}
+spec:
+  replicas: {{ .Values.replicas }}
+  selector:
+    matchLabels:
+      {{- include "nodedrift.selector" . | nindent 6 }}
+  template:
+    metadata:
+      labels:
+        {{- merge (include "nodedrift.labels" . | fromYaml) .Values.podLabels | toYaml | nindent 8 }}
+        {{- if $azure.workloadIdentity.clientId }}
+        azure.workload.identity/use: "true"
+        {{- end }}
+      annotations:
+        {{- merge (dict "checksum/profiles" (toJson .Values.profiles | sha256sum)) .Values.podAnnotations | toYaml | nindent 8 }}
+    spec:
+      serviceAccountName: {{ include "nodedrift.serviceAccount" . }}
+      enableServiceLinks: false
+      securityContext:
+        runAsNonRoot: true
+        runAsUser: 65532
+        runAsGroup: 65532
+        seccompProfile: {type: RuntimeDefault}
+      containers:
+        - name: controller
+          image: "{{ .Values.image.repository }}:{{ .Values.image.tag | default .Chart.AppVersion }}{{ with .Values.image.digest }}@{{ . }}{{ end }}"
+          imagePullPolicy: {{ .Values.image.pullPolicy }}
+          args:
+            - controller
+            - --namespace={{ .Release.Namespace }}
+            - --listen=:8080
+            {{- with .Values.controller }}
+            - --version-poll={{ .versionPoll }}
+            - --version-settle={{ .versionSettle }}
+            - --cloud-poll={{ .cloudPoll }}
+            - --input-grace={{ .inputGrace }}
+            - --log-format={{ .logFormat }}
+            {{- if .dryRun }}
+            - --dry-run
+            {{- end }}
+            {{- end }}
+            {{- if .Values.inPlaceRepair.enabled }}
+            - --in-place-repair
+            {{- end }}
+            {{- if .Values.profiles }}
+            - --profiles=/etc/nodedrift/profiles
+            {{- end }}
+          env:
+            {{- $plain := dict
+              "RUST_LOG" .Values.controller.logLevel
+              "AZURE_CLOUD" $azure.cloud
+              "AZURE_LOCATION" $azure.location
+              "AZURE_SUBSCRIPTION_ID" $azure.subscriptionId
+              "NODEDRIFT_AZURE_ENDPOINT" $azure.endpoint
+              "NODEDRIFT_HETZNER_ENDPOINT" .Values.hetzner.endpoint }}
+            {{- if $azure.managedIdentity.enabled }}
+            {{- $_ := merge $plain (dict "AZURE_TOKEN_CREDENTIALS" "ManagedIdentityCredential" "AZURE_CLIENT_ID" $azure.managedIdentity.clientId) }}
+            {{- end }}
+            {{- range $name, $value := $plain }}
+            {{- if $value }}
+            - {name: {{ $name }}, value: {{ quote $value }}}
+            {{- end }}
+            {{- end }}
+            {{- if $azure.existingSecret }}
+            {{- range list "AZURE_TENANT_ID" "AZURE_CLIENT_ID" "AZURE_CLIENT_SECRET" }}
+            - name: {{ . }}
+              valueFrom:
+                secretKeyRef: {name: {{ quote $azure.existingSecret }}, key: {{ . }}}
+            {{- end }}
+            {{- end }}
+            {{- with .Values.hetzner.existingSecret }}
+            - name: HCLOUD_TOKEN
+              valueFrom:
+                secretKeyRef: {name: {{ quote . }}, key: {{ quote $.Values.hetzner.secretKey }}}
+            {{- end }}
+            {{- with .Values.extraEnv }}
+            {{- toYaml . | nindent 12 }}
+            {{- end }}
+          ports:
+            - {name: metrics, containerPort: 8080}
+          livenessProbe:
+            httpGet: {path: /healthz, port: metrics}
+            timeoutSeconds: 5
+          readinessProbe:
+            httpGet: {path: /readyz, port: metrics}
+            periodSeconds: 5
+            timeoutSeconds: 5
+          securityContext:
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities: {drop: [ALL]}
+          resources:
+            {{- toYaml .Values.resources | nindent 12 }}
+      {{- if .Values.profiles }}
+          volumeMounts:
+            - {name: profiles, mountPath: /etc/nodedrift/profiles, readOnly: true}
+      volumes:
+        - name: profiles
+          configMap: {name: {{ include "nodedrift.name" . }}-profiles}
+      {{- end }}
+      {{- range list "imagePullSecrets" "priorityClassName" "nodeSelector" "tolerations" "affinity" "topologySpreadConstraints" }}
+      {{- if get $.Values . }}
+      {{- pick $.Values . | toYaml | nindent 6 }}
+      {{- end }}
+      {{- end }}
+      {{- if not .Values.topologySpreadConstraints }}
+      topologySpreadConstraints:
+        {{- range list "kubernetes.io/hostname" "topology.kubernetes.io/zone" }}
+        - topologyKey: {{ . }}
+          maxSkew: 1
+          whenUnsatisfiable: ScheduleAnyway
+          labelSelector:
+            matchLabels:
+              {{- include "nodedrift.selector" $ | nindent 14 }}
+        {{- end }}
+      {{- end }}
+{{- if .Values.profiles }}
+---
+apiVersion: v1
+kind: ConfigMap
+{{ include "nodedrift.metadata" (list . "-profiles" .Release.Namespace nil) }}
+data:
+  {{- range $name, $profile := .Values.profiles }}
+  {{ $name }}.yaml: {{ toYaml $profile | quote }}
+  {{- end }}
+{{- end }}
+{{- if .Values.podDisruptionBudget.enabled }}
+---
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+{{ include "nodedrift.metadata" (list . "" .Release.Namespace nil) }}
+spec:
+  maxUnavailable: 1
+  unhealthyPodEvictionPolicy: AlwaysAllow
+  selector:
+    matchLabels:
+      {{- include "nodedrift.selector" . | nindent 6 }}
+{{- end }}

@@ -1,0 +1,116 @@
+# docs/install.md explains each value.
+
+image:
+  # No image is published: build one with `make image` and push it to your registry.
+  repository: nodedrift
+  # The chart's appVersion if empty.
+  tag: ""
+  digest: ""
+  pullPolicy: IfNotPresent
+imagePullSecrets: []
+
+replicas: 2
+
+controller:
+  dryRun: false
+  versionPoll: 10s
+  versionSettle: 30s
+  cloudPoll: 5m
+  inputGrace: 30s
+  logFormat: json
+  logLevel: info
+
+# Profiles that add or replace kinds of NodeClass, by any name.
+profiles: {}
+
+crds:
+  install: true
+  # For clusters without Karpenter. An existing NodeClaim CRD is never touched.
+  nodeClaim: false
+
+# Lets the controller annotate Nodes, without which a policy's karpenter.gate can shut but not open.
+gate:
+  enabled: false
+
+# Lets kubelet identities read kubelet settings, which the agent needs to report them.
+agent:
+  enabled: false
+
+# Lets the controller cordon Nodes and evict pods. Implies agent.enabled.
+inPlaceRepair:
+  enabled: false
+
+rbac:
+  create: true
+  # Narrows the role with a ValidatingAdmissionPolicy where RBAC cannot.
+  admissionGuard: true
+  # - {group: karpenter.kwok.sh, resource: kwoknodeclasses}
+  extraNodeClasses: []
+  # Subjects that get the read-only role for kubectl drift.
+  # - {kind: Group, name: developers}
+  viewers: []
+
+serviceAccount:
+  create: true
+  name: ""
+  annotations: {}
+
+azure:
+  # AzurePublicCloud if empty, AzureUSGovernment or AzureChinaCloud.
+  cloud: ""
+  endpoint: ""
+  subscriptionId: ""
+  location: ""
+  workloadIdentity:
+    clientId: ""
+    tenantId: ""
+  managedIdentity:
+    enabled: false
+    clientId: ""
+  # Has the keys AZURE_TENANT_ID, AZURE_CLIENT_ID and AZURE_CLIENT_SECRET.
+  existingSecret: ""
+
+hetzner:
+  endpoint: ""
+  existingSecret: ""
+  secretKey: token
+
+serviceMonitor:
+  enabled: false
+  interval: 30s
+  labels: {}
+
+prometheusRule:
+  enabled: false
+  labels: {}
+  driftLimitSeconds: 86400
+
+dashboard:
+  enabled: false
+  labels:
+    grafana_dashboard: "1"
+
+networkPolicy:
+  enabled: false
+  # Who may scrape; anyone if empty.
+  from: []
+  # DNS and HTTPS. Add your API server's port if it is another.
+  egressPorts: [443, 6443]
+
+podDisruptionBudget:
+  enabled: true
+
+resources:
+  requests: {cpu: 10m, memory: 64Mi}
+  limits: {memory: 256Mi}
+
+priorityClassName: ""
+nodeSelector:
+  kubernetes.io/os: linux
+tolerations: []
+affinity: {}
+# Across nodes and zones if empty.
+topologySpreadConstraints: []
+podLabels: {}
+podAnnotations: {}
+extraEnv: []

@@ -1,0 +1,32 @@
+# Every field. `kubectl explain driftpolicy.spec` describes them.
+apiVersion: nodedrift.dev/v1alpha1
+kind: DriftPolicy
+metadata:
+  name: prod
+spec:
+  selector:
+    matchLabels:
+      karpenter.sh/nodepool: prod
+  action: Remediate
+  paused: false
+  checks:
+    kubernetesVersion: {compare: Auto}
+    image:
+      # version: 202511.12.0
+      minAge: 72h
+      deny: ["202511.07.0"]
+    nodeClass:
+      ignoreFields: [kubelet.containerLogMaxFiles]
+    maxAge: 720h
+  rollout:
+    reasons: [K8sVersionDrift, ImageVersionDrift]
+    maxUnavailable: 10%
+    canary: {nodes: 1, soak: 10m}
+    oneZoneAtATime: true
+    windows:
+      - {schedule: "0 2 * * sat", duration: 4h, timeZone: Europe/Berlin}
+    nodeTimeout: 30m
+    maxFailures: 1
+    drain: {evictBarePods: false, deleteEmptyDirData: false}
+  karpenter:
+    gate: true

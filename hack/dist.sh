@@ -1,0 +1,18 @@
+#!/usr/bin/env bash
+# Puts the binary archive, the packaged chart and their checksums in dist/:
+#
+#   hack/dist.sh BINARY VERSION
+set -euo pipefail
+binary=$(realpath "$1") version=$2
+cd "$(dirname "$0")/.."
+
+name=nodedrift-$version-$(uname -s | tr '[:upper:]' '[:lower:]')-$(uname -m | sed 's/x86_64/amd64/; s/aarch64/arm64/')
+work=$(mktemp -d)
+trap 'rm -rf "$work"' EXIT
+mkdir -p dist "$work/$name"
+
+cp -R "$binary" LICENSE README.md docs config "$work/$name"
+ln -s nodedrift "$work/$name/kubectl-drift"
+tar --owner=0 --group=0 -C "$work" -czf "dist/$name.tar.gz" "$name"
+KUBECONFIG=$work/none "$(hack/tools.sh helm)" package charts/nodedrift --destination dist >/dev/null
+(cd dist && sha256sum "$name.tar.gz" "nodedrift-$version.tgz" | tee SHA256SUMS)

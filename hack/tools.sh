@@ -1,0 +1,120 @@
+#!/usr/bin/env bash
+# Prints the path of each tool named, installing it first if need be:
+#
+#   hack/tools.sh etcd kube-apiserver kubelet@1.33.4 helm@3
+#
+# Sources, in order: KUBEBUILDER_ASSETS (the control plane, when no version is asked for), pinned
+# conda-forge packages, the tool's own release with its checksum.
+set -euo pipefail
+
+KUBERNETES=1.34.3
+ENVTEST=1.34.1
+cache=${NODEDRIFT_TOOLS:-${XDG_CACHE_HOME:-$HOME/.cache}/nodedrift}
+os=$(uname -s | tr '[:upper:]' '[:lower:]')
+arch=$(uname -m | sed 's/x86_64/amd64/; s/aarch64/arm64/')
+
+die() {
+  echo "hack/tools.sh: $*" >&2
+  exit 1
+}
+
+# download URL CHECKSUM_URL BITS FILE
+download() {
+  local sums actual
+  curl -fsSL --retry 3 -o "$4" "$1" || die "cannot download $1"
+  sums=$(curl -fsSL --retry 3 "$2") || die "cannot download $2"
+  actual=$("sha$3sum" "$4" | cut -d' ' -f1)
+  grep -q "$actual" <<<"$sums" || die "$1 does not match the checksum in $2"
+}
+
+# unpack URL CHECKSUM_URL BITS LEADING_DIRECTORIES DIR
+unpack() {
+  download "$1" "$2" "$3" "$5/archive"
+  tar -xzf "$5/archive" -C "$5/bin" --strip-components="$4"
+  rm "$5/archive"
+}
+
+# from_release NAME VERSION PINNED DIR
+from_release() {
+  local url
+  mkdir -p "$4/bin"
+  case $1:$3 in
+  etcd:* | kube-apiserver: | kubectl:*)
+    url=https://github.com/kubernetes-sigs/controller-tools/releases/download/envtest-v$ENVTEST/envtest-v$ENVTEST-$os-$arch.tar.gz
+    unpack "$url" "$url.sha512" 512 2 "$4"
+    ;;
+  kube*)
+    url=https://dl.k8s.io/release/v$2/bin/$os/$arch/$1
+    download "$url" "$url.sha256" 256 "$4/bin/$1"
+    chmod +x "$4/bin/$1"
+    ;;
+  helm:*)
+    url=https://get.helm.sh/helm-v$2-$os-$arch.tar.gz
+    unpack "$url" "$url.sha256sum" 256 1 "$4"
+    ;;
+  prometheus:*)
+    url=https://github.com/prometheus/prometheus/releases/download/v$2
+    unpack "$url/prometheus-$2.$os-$arch.tar.gz" "$url/sha256sums.txt" 256 1 "$4"
+    ;;
+  containerd:*)
+    url=https://github.com/containerd/containerd/releases/download/v$2/containerd-$2-$os-$arch.tar.gz
+    unpack "$url" "$url.sha256sum" 256 1 "$4"
+    ;;
+  *) die "$1 is not installed: install it, or micromamba" ;;
+  esac
+}
+
+locate() {
+  local name=${1%@*} pinned='' package version conda dir
+  [[ $1 == *@* ]] && pinned=${1#*@}
+  case $1 in
+  etcd) package=etcd version=3.4.16 ;;
+  kube-apiserver* | kubelet*) package=kubernetes-server version=${pinned:-$KUBERNETES} ;;
+  kubectl) package=kubernetes-client version=$KUBERNETES ;;
+  helm@3) package=kubernetes-helm version=3.15.1 ;;
+  helm) package=kubernetes-helm version=4.2.0 ;;
+  prometheus) package=prometheus version=2.34.0 ;;
+  shellcheck) package=shellcheck version=0.11.0 ;;
+  cargo-deny) package=cargo-deny version=0.19.0 ;;
+  containerd) package='' version=1.7.27 ;;
+  *) die "no such tool: $1" ;;
+  esac
+
+  if [[ -n ${KUBEBUILDER_ASSETS:-} && $1 =~ ^(etcd|kube-apiserver|kubectl)$ ]]; then
+    [[ -x $KUBEBUILDER_ASSETS/$1 ]] || die "KUBEBUILDER_ASSETS is set, but $KUBEBUILDER_ASSETS has no $1"
+    echo "$KUBEBUILDER_ASSETS/$1"
+    return
+  fi
+
+  conda=$(command -v micromamba || command -v mamba || command -v conda || true)
+  if [[ -n $conda && -n $package ]]; then
+    dir=$cache/$package-$version
+  elif [[ $name =~ ^(containerd|shellcheck|cargo-deny)$ ]] && command -v "$name"; then
+    return
+  else
+    conda='' dir=$cache/$1-$version-release
+  fi
+
+  if [[ ! -e $dir/.complete ]]; then
+    mkdir -p "$cache"
+    (
+      # Parallel tests may ask for the same tool.
+      if command -v flock >/dev/null; then flock 9; fi
+      [[ -e $dir/.complete ]] && exit
+      echo "installing $name $version in $dir" >&2
+      rm -rf "$dir"
+      if [[ -n $conda ]]; then
+        "$conda" create --quiet --yes --prefix "$dir" --override-channels --channel conda-forge "$package=$version" >&2
+      else
+        from_release "$name" "$version" "$pinned" "$dir"
+      fi
+      touch "$dir/.complete"
+    ) 9>"$cache/lock"
+  fi
+  echo "$dir/bin/$name"
+}
+
+[[ $# -gt 0 ]] || die "name at least one tool"
+for tool in "$@"; do
+  locate "$tool"
+done
