@@ -1,0 +1,230 @@
+//! `make bench`: the release binary against a real API server. docs/performance.md has the method.
+
+mod fleet;
+
+use std::time::{Duration, Instant};
+
+use futures::{StreamExt, stream};
+use nodedrift_testkit::{AKS, Cluster, Controller, Launcher, cloud::Azure, condition, linger, paths, pool};
+use serde_json::json;
+
+const CONNECTIONS: usize = 16;
+const CONDITION: &str = "nodedrift.dev/Drifted";
+
+struct Bench {
+    cluster: Cluster,
+    azure: Azure,
+    nodes: usize,
+}
+
+fn row(what: &str, figure: impl std::fmt::Display) {
+    println!("{what:58}{figure}");
+}
+
+/// User and system time, from the scheduler's own count.
+fn cpu(controller: &Controller) -> Duration {
+    let threads = std::fs::read_dir(format!("/proc/{}/task", controller.id())).expect("this is Linux").flatten();
+    let nanos = threads.filter_map(|thread| {
+        std::fs::read_to_string(thread.path().join("schedstat")).ok()?.split(' ').next()?.parse::<u64>().ok()
+    });
+    Duration::from_nanos(nanos.sum())
+}
+
+fn peak(controller: &Controller) -> String {
+    format!("{:.1} MiB", f64::from(controller.memory("VmHWM")) / 1024.0)
+}
+
+/// How many writes of conditions and stamps have succeeded.
+async fn written(controller: &Controller) -> usize {
+    let metrics = controller.fetch("/metrics").await.expect("the controller serves metrics");
+    let value = |purpose| {
+        metrics.lines().find_map(|line| {
+            line.strip_prefix(&format!("nodedrift_writes_total{{purpose=\"{purpose}\",result=\"ok\"}} "))?
+                .parse::<usize>()
+                .ok()
+        })
+    };
+    value("condition").unwrap_or(0) + value("stamp").unwrap_or(0)
+}
+
+async fn until_written(controller: &Controller, count: usize) {
+    let deadline = Instant::now() + Duration::from_mins(30);
+    while written(controller).await < count {
+        assert!(Instant::now() < deadline, "the controller did not finish");
+        linger(0.25).await;
+    }
+}
+
+impl Bench {
+    async fn each_node(&self, work: impl AsyncFn(String)) -> Duration {
+        let began = Instant::now();
+        stream::iter(0..self.nodes).for_each_concurrent(CONNECTIONS, |index| work(fleet::name(index))).await;
+        began.elapsed()
+    }
+
+    async fn populate(&self) {
+        let Self { cluster, azure, .. } = self;
+        azure.state().page_size = 1_000;
+        let image = azure.publish(Azure::COMMUNITY, "202511.07.0");
+        for class in ["general", "small"] {
+            cluster.add_class(AKS, class, json!({"osDiskSizeGB": 128})).await;
+            cluster.publish_image(class, &image).await;
+            cluster.create(paths::POOLS, pool(class, AKS, class)).await;
+            let hash = json!({"karpenter.sh/nodepool-hash": "11946285714873590317", "karpenter.sh/nodepool-hash-version": "v3"});
+            cluster.annotate(paths::POOLS, class, hash).await;
+        }
+        let launch = async |name: &str, class| {
+            fleet::machine(cluster, name, class, (&azure.put_vm(name, &image), &image)).launch(cluster).await;
+        };
+        launch("small-0", "small").await;
+        self.each_node(async |name| launch(&name, "general").await).await;
+        let size = async |collection| cluster.get(collection, &fleet::name(0)).await.to_string().len();
+        row(
+            "Size of a Node, and of a claim",
+            format_args!("{} and {} bytes", size(paths::NODES).await, size(paths::CLAIMS).await),
+        );
+    }
+
+    /// As many bare status patches, of the same shape as the controller's, with the controller stopped.
+    async fn floor(&self) -> Duration {
+        let message =
+            json!([{"op": "replace", "path": "/status/conditions/0/message", "value": "a bare status patch"}]);
+        self.each_node(async |name| {
+            drop(self.cluster.patch(paths::CLAIMS, &format!("{name}/status"), message.clone()).await);
+        })
+        .await
+    }
+
+    /// Edits a class as its provider would see it: the status is stale for a moment, then refreshed.
+    async fn edit(&self, class: &str) {
+        let image =
+            self.cluster.edit_class(AKS, class, json!({"osDiskSizeGB": 256})).await["status"]["images"][0]["id"].take();
+        self.cluster.publish_image(class, image.as_str().unwrap_or_default()).await;
+    }
+
+    async fn time_until(&self, claim: &str, status: &str, began: Instant) -> Duration {
+        while condition(&self.cluster.get(paths::CLAIMS, claim).await, CONDITION)["status"] != status {
+            assert!(began.elapsed() < Duration::from_mins(5), "{claim} did not change");
+            linger(0.005).await;
+        }
+        began.elapsed()
+    }
+
+    async fn at_rest(&self, controller: &Controller) {
+        let (writes, used, began) = (self.cluster.quiet().await.len(), cpu(controller), Instant::now());
+        // A kubelet posts its status every five minutes when nothing changes.
+        let mut ticks =
+            tokio::time::interval(Duration::from_mins(5) / u32::try_from(self.nodes).expect("it is a fleet"));
+        for index in (0..self.nodes).take_while(|_| began.elapsed() < Duration::from_mins(1)) {
+            ticks.tick().await;
+            let beat = json!([{"op": "add", "path": "/status/conditions/0/lastHeartbeatTime", "value": format!("{:.0}", jiff::Timestamp::now())}]);
+            self.cluster.patch(paths::NODES, &format!("{}/status", fleet::name(index)), beat).await;
+        }
+        let share = cpu(controller).saturating_sub(used).div_duration_f64(began.elapsed()) * 100.0;
+        row(
+            "At rest, with Node heartbeats",
+            format_args!("{} writes, {share:.2}% of a core", self.cluster.writes().len() - writes),
+        );
+    }
+
+    async fn reaction(&self) {
+        let mut times = Vec::new();
+        for name in (0..9).map(fleet::name) {
+            for (version, status) in [(&self.cluster.old_version(), "True"), (&self.cluster.version, "False")] {
+                let began = Instant::now();
+                self.cluster.set_kubelet(&name, version).await;
+                times.push(self.time_until(&name, status, began).await);
+            }
+        }
+        times.sort();
+        row(
+            "A kubelet's version changes, until its condition does",
+            format_args!("median {:.0?}, worst {:.0?}", times[times.len() / 2], times[times.len() - 1]),
+        );
+    }
+
+    async fn big_edit(&self, controller: &Controller) -> Duration {
+        let (audited, before, used, began) =
+            (self.cluster.quiet().await.len(), written(controller).await, cpu(controller), Instant::now());
+        self.edit("general").await;
+        until_written(controller, before + self.nodes / 10).await;
+        let small_began = Instant::now();
+        self.edit("small").await;
+        row(
+            "A small class is edited meanwhile, until it is marked",
+            format_args!("{:.0?}", self.time_until("small-0", "True", small_began).await),
+        );
+        until_written(controller, before + self.nodes + 1).await;
+        let took = began.elapsed();
+        row(
+            "Controller CPU for an edit that drifts every node",
+            format_args!("{:.2?}", cpu(controller).saturating_sub(used)),
+        );
+        let writes = self.cluster.quiet().await.split_off(audited);
+        let count =
+            |resource| writes.iter().filter(|write| write.resource == resource && write.name != "small-0").count();
+        row(
+            "Writes for that edit",
+            format_args!(
+                "{} of status, {} Events, {} in all",
+                count("nodeclaims/status"),
+                count("events"),
+                writes.len()
+            ),
+        );
+        took
+    }
+
+    async fn run(mut self) {
+        self.populate().await;
+        let began = Instant::now();
+        let controller = Launcher::stock(&self.cluster).env(self.azure.env()).start().await;
+        until_written(&controller, 2 * (self.nodes + 1)).await;
+        row(
+            "First start, until all are stamped and judged",
+            format_args!("{:.1?}, {:.2?} of CPU, {}", began.elapsed(), cpu(&controller), peak(&controller)),
+        );
+        row("Cloud requests for that", self.azure.state().requests.len());
+
+        self.at_rest(&controller).await;
+        self.reaction().await;
+        let marked = self.big_edit(&controller).await;
+        let began = Instant::now();
+        self.cluster.cli(&["status"]).await.exits(0);
+        row("`status`", format_args!("{:.2?}", began.elapsed()));
+
+        // A restart ends every watch, and each is listed again.
+        let writes = self.cluster.writes().len();
+        self.cluster.plane.restart("kube-apiserver").await;
+        self.cluster.set_kubelet("small-0", &self.cluster.old_version()).await;
+        self.cluster.verdict_saying("small-0", "True", "NodeClassDrift", "K8sVersionDrift").await;
+        row("Writes after the API server restarts, for one change", self.cluster.quiet().await.len() - writes);
+        row("Peak memory, first start and relist included", peak(&controller));
+        controller.stop().await;
+
+        let floor = self.floor().await;
+        row(
+            "Time until all are marked",
+            format_args!("{marked:.1?}, {:.2} x the floor of {floor:.1?}", marked.div_duration_f64(floor)),
+        );
+    }
+}
+
+#[tokio::main(flavor = "current_thread")]
+async fn main() {
+    let mut arguments = std::env::args().skip(1);
+    let usage = "usage: bench NODEDRIFT NODES, with at least 10 nodes";
+    let binary = std::path::absolute(arguments.next().expect(usage)).expect(usage);
+    let nodes = arguments.next().and_then(|nodes| nodes.parse().ok()).filter(|nodes| *nodes >= 10).expect(usage);
+    let bench = async {
+        let (cluster, azure) = (Cluster::start(binary, &[]).await, Azure::start().await);
+        println!(
+            "{nodes} nodes, kube-apiserver {}, {} cores",
+            cluster.version,
+            std::thread::available_parallelism().map_or(0, usize::from)
+        );
+        Bench { cluster, azure, nodes }.run().await;
+    };
+    // Dropping the benchmark is what stops its processes.
+    tokio::select! { () = Box::pin(bench) => {}, () = nodedrift_testkit::interrupted() => {} }
+}

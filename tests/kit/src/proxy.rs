@@ -1,0 +1,55 @@
+//! A TCP relay on loopback, whose link can be cut or stalled.
+
+use tokio::{
+    net::{TcpListener, TcpStream},
+    sync::watch,
+    task::JoinSet,
+};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Link {
+    Up,
+    /// Connections are closed.
+    Cut,
+    /// Connections stay open, and what is sent waits until the link is up again.
+    Stalled,
+}
+
+pub struct Proxy {
+    pub port: u16,
+    link: watch::Sender<Link>,
+    _task: JoinSet<()>,
+}
+
+impl Proxy {
+    pub async fn to(port: u16) -> Self {
+        let listener = TcpListener::bind("127.0.0.1:0").await.expect("loopback is up");
+        let own = listener.local_addr().expect("it is bound").port();
+        let (link, state) = watch::channel(Link::Up);
+        let mut task = JoinSet::new();
+        task.spawn(async move {
+            while let Ok((client, _)) = listener.accept().await {
+                tokio::spawn(relay(client, port, state.clone()));
+            }
+        });
+        Self { port: own, link, _task: task }
+    }
+
+    pub fn set(&self, link: Link) {
+        self.link.send_replace(link);
+    }
+}
+
+async fn relay(mut client: TcpStream, port: u16, mut link: watch::Receiver<Link>) -> Option<()> {
+    let mut server = TcpStream::connect(("127.0.0.1", port)).await.ok()?;
+    client.set_nodelay(true).and_then(|()| server.set_nodelay(true)).ok()?;
+    let mut copying = std::pin::pin!(tokio::io::copy_bidirectional(&mut client, &mut server));
+    loop {
+        let state = *link.borrow_and_update();
+        tokio::select! {
+            _ = &mut copying, if state == Link::Up => return None,
+            changed = link.changed(), if state != Link::Cut => changed.ok()?,
+            else => return None,
+        }
+    }
+}
