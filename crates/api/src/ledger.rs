@@ -60,7 +60,7 @@ pub struct Slot {
     pub method: Method,
     /// The drift being cured.
     pub reasons: Vec<String>,
-    /// Drift that it also had, and that this will not cure.
+    /// Drift that it also had, and that this will not cure: each a reason, or a reason and a field.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub tolerated: Vec<String>,
     /// New claims of its pool that are not its replacement.
@@ -124,6 +124,9 @@ pub struct Cured {
     pub claim: String,
     /// The drift that was cured.
     pub reasons: Vec<String>,
+    /// Drift that was not.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub tolerated: Vec<String>,
     /// The goal that it was cured to.
     pub goal: String,
     /// When.

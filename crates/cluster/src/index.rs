@@ -15,6 +15,8 @@ pub enum Touched {
     /// No verdict, but perhaps the plan.
     Plan,
     Claim(Text),
+    /// Only the conditions that we write on the claim.
+    Conditions(Text),
     Node {
         name: Text,
         provider_id: Text,
@@ -129,8 +131,11 @@ impl Index {
         let (snapshot, name) = (&mut self.snapshot, object.meta().name.clone());
         match (object, feed) {
             (Object::Claim(claim), _) => {
-                snapshot.put_claim(claim, sight);
-                Touched::Claim(name)
+                if snapshot.put_claim(claim, sight) {
+                    Touched::Claim(name)
+                } else {
+                    Touched::Conditions(name)
+                }
             }
             (Object::Node(node), _) => {
                 let provider_id = node.provider_id.clone();

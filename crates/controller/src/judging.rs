@@ -35,7 +35,7 @@ impl Judging {
     pub fn touch(&mut self, touched: Touched) {
         match touched {
             Touched::Nothing | Touched::Plan => {}
-            Touched::Claim(name) => drop(self.dirty.insert(name)),
+            Touched::Claim(name) | Touched::Conditions(name) => drop(self.dirty.insert(name)),
             Touched::Node { name, provider_id } => {
                 self.nodes.extend([name, provider_id].into_iter().filter(|id| !id.is_empty()));
             }
@@ -51,6 +51,20 @@ impl Judging {
                 .filter(|(_, judgement)| judgement.queries.contains(query))
                 .map(|(name, _)| name.clone()),
         );
+    }
+
+    /// Whether the claim's conditions say what its judgement does, so that nothing is left to do.
+    pub fn is_recorded(&self, snapshot: &Snapshot, name: &Text) -> bool {
+        snapshot.claims.get(name).zip(self.judgements.get(name)).is_some_and(|(claim, judgement)| {
+            record::stamp(snapshot, claim).is_none()
+                && record::conditions(
+                    claim,
+                    Some(judgement),
+                    !snapshot.karpenter_in_charge(claim),
+                    Timestamp::UNIX_EPOCH,
+                )
+                .is_none()
+        })
     }
 
     pub fn is_current(&self) -> bool {

@@ -236,7 +236,9 @@ impl Controller {
         }
         match touched {
             Touched::Nothing => {}
-            Touched::Claim(_) | Touched::Node { .. } => self.planning.soon(),
+            // After a fleet-wide edit there are thousands of these, and they change no plan.
+            Touched::Conditions(ref name) if self.judging.is_recorded(&self.index.snapshot, name) => return,
+            Touched::Claim(_) | Touched::Conditions(_) | Touched::Node { .. } => self.planning.soon(),
             Touched::Plan | Touched::Class(_) | Touched::Everything => {
                 self.planning.at_once();
                 self.unpark();
@@ -295,12 +297,14 @@ impl Controller {
             Some((feed, object)) => self.index.fold(&feed, object, Timestamp::now()),
             None => Touched::Nothing,
         };
-        // Our own stamps and conditions change no plan, and there are thousands of them.
         if !matches!(write.purpose, "condition" | "stamp") {
             self.touch(touched);
             self.planning.soon();
         }
-        if let Target::Claim(name) = write.target {
+        // Whatever came up for the claim while this was in flight was passed over.
+        if let Target::Claim(name) = write.target
+            && (write.purpose != "condition" || !self.judging.is_recorded(&self.index.snapshot, &name))
+        {
             self.judging.touch(Touched::Claim(name));
         }
     }

@@ -5,7 +5,10 @@ use std::{
 };
 
 use jiff::Timestamp;
-use nodedrift_api::{Claim, ClassRef, GroupKind, Labels, Node, Text, Untyped, names::karpenter};
+use nodedrift_api::{
+    Claim, ClassRef, GroupKind, Labels, Node, Text, Untyped,
+    names::{self, karpenter},
+};
 
 use crate::{
     Current, Gap, GapKind, Tracked,
@@ -15,6 +18,7 @@ use crate::{
     policy::Policy,
     pool::Pool,
     profile::Profiles,
+    record::foreign_drifted,
     spec::Schema,
     value::version::ServerVersion,
 };
@@ -167,12 +171,36 @@ impl Snapshot {
     }
 }
 
+/// Whether two versions of a claim differ only in the conditions that we write.
+fn is_echo(old: &Claim, new: &Claim) -> bool {
+    fn inputs(claim: &Claim) -> impl PartialEq {
+        let (meta, status) = (&claim.meta, [&claim.provider_id, &claim.node_name, &claim.image_id]);
+        let others = claim
+            .conditions
+            .iter()
+            .filter(|condition| ![names::CONDITION, karpenter::DRIFTED].contains(&&*condition.kind));
+        (
+            &meta.uid,
+            meta.deleting,
+            &meta.labels,
+            &meta.annotations,
+            &claim.class,
+            status,
+            &claim.defect,
+            others.collect::<Vec<_>>(),
+            foreign_drifted(claim),
+        )
+    }
+    inputs(old) == inputs(new)
+}
+
 /// Observations. Those that return a `bool` say whether verdicts may change.
 impl Snapshot {
-    pub fn put_claim(&mut self, claim: Claim, sight: Sight) {
+    /// The echo of our own conditions is no news to the checks, as long as it is what they concluded.
+    pub fn put_claim(&mut self, claim: Claim, sight: Sight) -> bool {
         let name = claim.meta.name.clone();
         let old = self.claims.get(&name).filter(|old| old.meta.uid == claim.meta.uid);
-        if !claim.is_launched() || claim.annotation(nodedrift_api::names::CLASS_REVISION).is_some() {
+        if !claim.is_launched() || claim.annotation(names::CLASS_REVISION).is_some() {
             self.launches.remove(&name);
         } else if !old.is_some_and(Claim::is_launched) {
             match sight {
@@ -180,7 +208,9 @@ impl Snapshot {
                 Sight::Listed => self.launches.remove(&name),
             };
         }
+        let changed = self.claims.get(&name).is_none_or(|old| !is_echo(old, &claim));
         self.claims.insert(name, claim);
+        changed
     }
 
     pub fn remove_claim(&mut self, name: &Text) {

@@ -1,1 +1,4 @@
-//! End-to-end tests: cloud.
+//! The real cloud clients against simulators. These also run against the real CRDs.
+
+mod azure;
+pub mod hetzner;

@@ -2,10 +2,13 @@
 
 use std::path::Path;
 
+use futures::{Stream, StreamExt};
 use http::Method;
 use kube::{
     Client, Config,
     config::{KubeConfigOptions, Kubeconfig},
+    core::{ApiResource, DynamicObject, GroupVersionKind},
+    runtime::{WatchStreamExt, watcher},
 };
 use serde_json::{Value, json};
 
@@ -54,6 +57,17 @@ impl Api {
             Err(kube::Error::Api(status)) => Err(format!("{path}: {}", status.message)),
             Err(error) => Err(format!("{path}: {error}")),
         }
+    }
+
+    /// Every version of every claim, bar those that pass while the API server is down.
+    pub fn watch_claims(&self) -> impl Stream<Item = Value> + use<> {
+        let resource = ApiResource::from_gvk(&GroupVersionKind::gvk("karpenter.sh", "v1", "NodeClaim"));
+        let claims =
+            watcher(kube::Api::<DynamicObject>::all_with(self.0.clone(), &resource), watcher::Config::default());
+        claims
+            .default_backoff()
+            .applied_objects()
+            .filter_map(|claim| std::future::ready(claim.ok().map(|claim| json!(claim))))
     }
 
     pub async fn try_get(&self, collection: &str, name: &str) -> Result<Value, String> {

@@ -23,7 +23,7 @@ pub use controller::{Controller, Launcher};
 pub use crds::upstream;
 pub use fleet::{AKS, EC2, HCLOUD, HOST, KWOK, Kind, Machine, condition, pool};
 pub use plane::Request;
-pub use process::{Output, Process, free_port, repository, run, tool};
+pub use process::{Output, Process, free_port, isolated, repository, run, tool};
 pub use proxy::{Link, Proxy};
 use tokio::time::{Instant, sleep};
 

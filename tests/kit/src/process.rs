@@ -43,7 +43,7 @@ pub fn free_port() -> u16 {
 }
 
 /// A command that sees none of the user's environment, and so no kubeconfig, credential or proxy.
-pub(crate) fn isolated(program: impl AsRef<Path>, home: &Path) -> Command {
+pub fn isolated(program: impl AsRef<Path>, home: &Path) -> Command {
     let mut command = Command::new(program.as_ref());
     command
         .env_clear()

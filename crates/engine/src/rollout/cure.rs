@@ -32,6 +32,16 @@ use crate::{
 pub(super) struct Cure {
     pub method: Method,
     pub reasons: Vec<String>,
+    /// What the claim will still have afterwards. See [`is_tolerated`].
+    pub tolerated: Vec<String>,
+}
+
+fn label(finding: &Finding) -> String {
+    format!("{} {}", finding.reason, finding.field)
+}
+
+pub(super) fn is_tolerated(tolerated: &[String], finding: &Finding) -> bool {
+    tolerated.iter().any(|entry| *entry == *finding.reason || *entry == label(finding))
 }
 
 pub(super) fn of<'a>(fleet: &Fleet<'a>, governed: &Governed, ledger: &Ledger, claim: &'a Claim) -> Result<Cure, Wait> {
@@ -61,12 +71,18 @@ pub(super) fn of<'a>(fleet: &Fleet<'a>, governed: &Governed, ledger: &Ledger, cl
             findings.iter().map(|finding| repairing_cures(fleet, policy, claim, &report, finding)).collect(),
         )
     };
-    let curable = findings.iter().zip(&answers).filter(|(_, answer)| answer.is_ok());
-    let mut reasons: Vec<_> = curable.map(|(finding, _)| finding.reason.to_string()).collect();
+    let curable: Vec<_> =
+        findings.iter().zip(&answers).filter(|(_, answer)| answer.is_ok()).map(|(finding, _)| *finding).collect();
+    let mut reasons: Vec<_> = curable.iter().map(|finding| finding.reason.to_string()).collect();
     reasons.dedup();
+    let left = judgement.verdict.findings.iter().filter(|finding| !curable.contains(finding));
+    let partly = |finding: &Finding| reasons.iter().any(|reason| *reason == *finding.reason);
+    let mut tolerated: Vec<_> =
+        left.map(|finding| if partly(finding) { label(finding) } else { finding.reason.to_string() }).collect();
+    tolerated.dedup();
     match answers.into_iter().find_map(Result::err) {
         Some(wait) if reasons.is_empty() => Err(wait),
-        _ => Ok(Cure { method, reasons }),
+        _ => Ok(Cure { method, reasons, tolerated }),
     }
 }
 

@@ -209,9 +209,13 @@ fn work<'a>(
     claims: &[&'a Claim],
     holds: &mut Vec<Write>,
 ) -> usize {
+    // Two policies can grant slots in one pool at the same moment, so the limit is applied here too.
+    let under_way = claims.iter().filter(|claim| claim.is_leaving() && fleet.stored_slot(claim).is_some()).count();
+    let room = fleet.strictest(&current.meta.name).map_or(0, |(limit, _)| limit.saturating_sub(under_way));
     let through: Vec<_> = claims
         .iter()
         .filter(|claim| !claim.is_leaving() && fleet.may_start(claim))
+        .take(room)
         .map(|claim| &claim.meta.uid)
         .collect();
     let is_shut = entry(current, pool).is_some_and(|gate| gate.nodes == SHUT);

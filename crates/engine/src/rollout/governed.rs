@@ -33,6 +33,8 @@ pub(super) struct Governed<'a> {
     /// Older policies that took claims which this one selects, and how many.
     pub outranked: BTreeMap<&'a str, usize>,
     pub problems: Vec<String>,
+    /// Its `maxUnavailable` as a number.
+    pub limit: usize,
     /// Why it starts nothing, going by its stored state.
     pub closed: Option<Wait>,
 }
@@ -50,6 +52,7 @@ impl<'a> Fleet<'a> {
             members: Vec::new(),
             outranked: BTreeMap::new(),
             problems: Vec::new(),
+            limit: 0,
             closed: None,
         };
         let governed = snapshot.policies.iter().chain(lone_hosts).map(blank).collect();
@@ -60,6 +63,9 @@ impl<'a> Fleet<'a> {
         for (at, governed) in fleet.governed.iter_mut().enumerate() {
             let policy = governed.policy;
             governed.problems = policy.problems.iter().cloned().chain(unknown_fields(snapshot, governed)).collect();
+            // A node and its replacement overlap for a while, and must not count twice.
+            governed.limit =
+                policy.max_unavailable(governed.members.iter().filter(|claim| !claim.is_leaving()).count());
             governed.closed = closed(snapshot, governed, &policy.status.rollout, now);
             fleet.slots.extend(policy.status.rollout.slots.iter().map(|slot| (&*slot.uid, (at, slot))));
             if policy.spec.karpenter.gate {
@@ -140,6 +146,11 @@ impl<'a> Fleet<'a> {
 
     pub fn gate_keepers(&self, pool: &str) -> impl Iterator<Item = &Governed<'a>> {
         self.gates.get(pool).into_iter().flatten().map(|&at| &self.governed[at])
+    }
+
+    /// The lowest limit among the policies that gate the pool, and whose it is.
+    pub fn strictest(&self, pool: &str) -> Option<(usize, &'a str)> {
+        self.gate_keepers(pool).map(|keeper| (keeper.limit, &*keeper.policy.meta.name)).min()
     }
 
     pub fn is_gated(&self, claim: &Claim) -> bool {

@@ -45,10 +45,12 @@ pub(super) fn is_possible(claim: &Claim, pool: &Current) -> bool {
 pub(super) fn write<'a>(fleet: &Fleet<'a>, claim: &'a Claim) -> Option<Write> {
     let recorded = claim.annotation(names::HANDOFF).is_some();
     let slot = fleet.stored_slot(claim).filter(|(_, slot)| slot.method == Method::Replace);
-    if claim.is_leaving() || (slot.is_none() && !recorded) {
+    // Taking it back does not stop a replacement under way, but keeps Karpenter from trying again if that fails.
+    let under_way = claim.is_leaving() && slot.is_some_and(|(governed, _)| governed.closed.is_none());
+    if under_way || (slot.is_none() && !recorded) {
         return None;
     }
-    if !fleet.may_start(claim) || (recorded && !is_handed_over(claim)) {
+    if claim.is_leaving() || !fleet.may_start(claim) || (recorded && !is_handed_over(claim)) {
         return take_back(fleet.snapshot, claim, &fleet.judgement(claim)?.verdict);
     }
     if recorded || foreign_drifted(claim).is_some() {

@@ -75,12 +75,10 @@ impl<'a> Run<'_, 'a> {
     }
 
     /// One of the reasons, if the claim surely has it while the goal is what it was.
-    fn relapse(&self, claim: &Claim, reasons: &[String], goal: &str) -> Option<String> {
-        let again = self
-            .fleet
-            .judgement(claim)?
-            .sure_findings()
-            .find(|finding| reasons.iter().any(|reason| *reason == *finding.reason))?;
+    fn relapse(&self, claim: &Claim, (reasons, tolerated): (&[String], &[String]), goal: &str) -> Option<String> {
+        let mut findings =
+            self.fleet.judgement(claim)?.sure_findings().filter(|finding| !cure::is_tolerated(tolerated, finding));
+        let again = findings.find(|finding| reasons.iter().any(|reason| *reason == *finding.reason))?;
         (cure::goal(self.fleet, claim) == goal)
             .then(|| format!("{} is drifted for the reason that it was to cure: {again}", claim.meta.name))
     }
@@ -88,8 +86,11 @@ impl<'a> Run<'_, 'a> {
     fn watch_cured(&mut self) {
         let fleet = self.fleet;
         let claim = |cured: &Cured| fleet.snapshot.claims.get(&cured.claim.as_str().into());
-        let relapse =
-            self.ledger.cured.iter().find_map(|cured| self.relapse(claim(cured)?, &cured.reasons, &cured.goal));
+        let relapse = self
+            .ledger
+            .cured
+            .iter()
+            .find_map(|cured| self.relapse(claim(cured)?, (&cured.reasons, &cured.tolerated), &cured.goal));
         if let Some(message) = relapse {
             self.halt("ReplacementDrifted", message);
         }
@@ -185,7 +186,13 @@ impl<'a> Run<'_, 'a> {
         let reasons: Vec<_> =
             slot.reasons.iter().filter(|r| ![reason::AGE, reason::MANUAL].contains(&r.as_str())).cloned().collect();
         if !reasons.is_empty() && ledger.cured.len() < WATCH_AT_MOST {
-            ledger.cured.push(Cured { claim: successor.clone(), reasons, goal: slot.goal.clone(), at: now });
+            ledger.cured.push(Cured {
+                claim: successor.clone(),
+                reasons,
+                tolerated: slot.tolerated.clone(),
+                goal: slot.goal.clone(),
+                at: now,
+            });
         }
     }
 
@@ -265,7 +272,9 @@ impl<'a> Run<'_, 'a> {
     }
 
     fn replacing(&self, slot: &mut Slot) -> Step {
-        let relapse = self.successor(slot).and_then(|successor| self.relapse(successor, &slot.reasons, &slot.goal));
+        let relapse = self
+            .successor(slot)
+            .and_then(|successor| self.relapse(successor, (&slot.reasons, &slot.tolerated), &slot.goal));
         match (relapse, self.fleet.claim_of(slot)) {
             (Some(message), _) => Step::Halt("ReplacementDrifted", message),
             (_, None) => Step::Enter(Phase::Verifying),
@@ -316,12 +325,10 @@ impl<'a> Run<'_, 'a> {
         };
         let is_sure = !judgement.unsure.iter().any(concerns);
 
-        if let Some(finding) =
-            judgement.sure_findings().find(|finding| !slot.tolerated.iter().any(|reason| *reason == *finding.reason))
-        {
+        if let Some(finding) = judgement.sure_findings().find(|finding| !cure::is_tolerated(&slot.tolerated, finding)) {
             if cure::goal(fleet, claim) != slot.goal {
                 return Step::Release;
-            } else if let Some(message) = self.relapse(claim, &slot.reasons, &slot.goal) {
+            } else if let Some(message) = self.relapse(claim, (&slot.reasons, &slot.tolerated), &slot.goal) {
                 return Step::Halt("ReplacementDrifted", message);
             } else if slot.canary {
                 return Step::Halt("CanaryFailed", format!("{name} is drifted: {finding}"));

@@ -224,7 +224,7 @@ impl<'r, 'a> Turns<'r, 'a> {
         }
         // A pool's own sick nodes hold up that pool alone, and not their own replacement.
         let down = self.down.get(pool).map_or(0, |down| down.len() - usize::from(down.contains(&*claim.meta.name)));
-        let limit = policy.max_unavailable(self.governed.members.len());
+        let limit = self.governed.limit;
         if slots.len() + self.strays + down >= limit {
             let why = if down > 0 { "in progress, not Ready or leaving" } else { "in progress" };
             return Some(Wait::new(
@@ -240,11 +240,7 @@ impl<'r, 'a> Turns<'r, 'a> {
                 .filter(|slot| slot.pool == pool)
                 .count()
         };
-        let strictest = self
-            .fleet
-            .gate_keepers(pool)
-            .map(|keeper| (keeper.policy.max_unavailable(keeper.members.len()), &keeper.policy.meta.name))
-            .min();
+        let strictest = self.fleet.strictest(pool);
         let (limit, name) = strictest.filter(|(limit, _)| in_pool() >= *limit)?;
         Some(Wait::new(
             "MaxUnavailable",
@@ -266,7 +262,6 @@ impl<'r, 'a> Turns<'r, 'a> {
         self.down.entry(pool).or_default().remove(&*claim.meta.name);
 
         let now = self.fleet.now;
-        let found = self.fleet.judgement(claim)?.verdict.findings.iter().map(|finding| finding.reason.to_string());
         let siblings = self.fleet.snapshot.claims.values().filter(|other| is_new(other, pool, now));
         Some(Slot {
             claim: claim.meta.name.to_string(),
@@ -274,11 +269,7 @@ impl<'r, 'a> Turns<'r, 'a> {
             pool: pool.to_owned(),
             zone: zone.to_owned(),
             method: cure.method,
-            tolerated: found
-                .filter(|reason| !cure.reasons.contains(reason))
-                .collect::<BTreeSet<_>>()
-                .into_iter()
-                .collect(),
+            tolerated: cure.tolerated,
             reasons: cure.reasons,
             siblings: siblings.map(|other| other.meta.name.to_string()).collect(),
             goal: self.goal(claim).to_owned(),

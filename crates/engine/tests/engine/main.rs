@@ -1,7 +1,14 @@
-//! Tests of the pure decisions.
-#![cfg(test)]
+//! The engine against an in-memory cluster. One binary, since each costs a link.
+#![expect(clippy::unwrap_used, reason = "a panic is how a test fails")]
 
-mod cloud;
-mod drift;
-mod host;
+mod baseline;
+mod compatibility;
+mod hashing;
+mod hosts;
+mod images;
+mod parsers;
+mod providers;
 mod rollout;
+mod verdicts;
+mod versions;
+mod world;

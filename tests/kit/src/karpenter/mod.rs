@@ -124,7 +124,11 @@ impl Karpenter {
 
     /// Waits until this many replacements have begun.
     pub async fn disrupts(&self, count: usize) {
-        eventually(async || holds(self.world().disrupted.len() >= count, format_args!("{:?}", self.world()))).await;
+        let seen = || {
+            let world = self.world();
+            holds(world.disrupted.len() >= count, format_args!("{world:?}"))
+        };
+        eventually(async || seen()).await;
     }
 
     /// Waits out Karpenter's next look at the fleet.

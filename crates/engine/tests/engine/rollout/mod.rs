@@ -1,1 +1,41 @@
-//! Engine tests: rollout.
+//! The planner, with a model of Karpenter.
+
+mod gate;
+pub mod karpenter;
+mod pace;
+mod simulation;
+
+use nodedrift_api::ledger::Ledger;
+use nodedrift_engine::rollout::{self, Feedback, Plan};
+
+use crate::world::World;
+
+impl World {
+    /// Plans and writes until nothing more can be done, and returns the last plan. No Node has pods.
+    pub fn roll(&mut self) -> Plan {
+        let pods = self.snapshot.nodes.keys().map(|node| (node.clone(), (self.now, Vec::new()))).collect();
+        self.roll_with(&Feedback { pods, ..Feedback::default() })
+    }
+
+    pub fn roll_with(&mut self, feedback: &Feedback) -> Plan {
+        self.reconcile();
+        for _ in 0..40 {
+            let plan = rollout::plan(&self.snapshot, &self.judgements, feedback, self.now);
+            let applied: Vec<_> = plan.writes.iter().filter(|write| self.apply(write)).collect();
+            if applied.is_empty() {
+                return plan;
+            } else if applied.iter().any(|write| write.purpose != "ledger" && write.purpose != "gate") {
+                self.reconcile();
+            }
+        }
+        panic!(
+            "the planner never comes to rest: {:#?}",
+            rollout::plan(&self.snapshot, &self.judgements, feedback, self.now).writes
+        );
+    }
+
+    /// Of the policy `prod`.
+    pub fn ledger(&self) -> Ledger {
+        self.snapshot.policies.iter().find(|policy| &*policy.meta.name == "prod").unwrap().status.rollout.clone()
+    }
+}

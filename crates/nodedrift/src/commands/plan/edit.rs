@@ -27,7 +27,10 @@ pub async fn resolve(session: &Session, manifests: Vec<Manifest>, notes: &mut Ve
         // By name too, so that a mistyped group is an error and not a file that changes nothing.
         let named_like_ours = kind.kind.ends_with("NodeClass")
             || group == names::GROUP
-            || (&*kind.kind == "NodePool" && group.contains("karpenter"));
+            || (&*kind.kind == "NodePool" && group.contains("karp"));
+        if !named_like_ours && group.contains("karpenter") && discover(&session.client, &kind, None).await?.is_none() {
+            bail!("{}: the cluster has no kind {kind}", manifest.origin);
+        }
         if named_like_ours || session.snapshot().feeds.contains_key(&Feed::Kind(kind.clone())) {
             let name = manifest.object["metadata"]["name"].as_str().filter(|name| is_name(name));
             let name =

@@ -1,0 +1,228 @@
+//! Which revision a claim gets, and what keeps that true over time.
+
+use nodedrift_engine::{
+    Feed,
+    profile::{Profile, Profiles},
+    record,
+};
+use serde_json::{Value, json};
+
+use crate::world::{AKS, HCLOUD, TOY, World, feed};
+
+fn hashed(hash: &str) -> Value {
+    json!({"metadata": {"annotations": {"karpenter.azure.com/aksnodeclass-hash": hash, "karpenter.azure.com/aksnodeclass-hash-version": "v3"}}})
+}
+
+/// Ten seconds apart: `before` is launched, `edit` is made, and `after` is launched.
+fn unseen_edit(world: &mut World, kind: crate::world::Kind, edit: impl FnOnce(&mut World)) {
+    world.pass(10);
+    world.launch("before", kind, &json!({}));
+    world.pass(10);
+    edit(world);
+    world.pass(10);
+    world.launch("after", kind, &json!({}));
+    world.pass(10);
+    world.start();
+}
+
+fn while_down(edit: impl FnOnce(&mut World)) -> [String; 3] {
+    let mut world = World::with(TOY, &json!({"size": 1, "extra": 1}), &json!({}));
+    world.stop();
+    unseen_edit(&mut world, TOY, edit);
+    ["a", "before", "after"].map(|claim| world.reason(claim))
+}
+
+#[test]
+fn a_watched_launch_is_ordered_against_edits_in_the_same_second() {
+    let mut world = World::new();
+    world.edit(TOY, &json!({"size": 1}));
+    world.launch("before", TOY, &json!({}));
+    world.edit(TOY, &json!({"size": 2}));
+    world.launch("between", TOY, &json!({}));
+    world.edit(TOY, &json!({"size": 3}));
+    world.launch("after", TOY, &json!({}));
+    assert_eq!(world.findings("before"), [r#"NodeClassDrift: size is "1", expected "3""#]);
+    assert_eq!(world.findings("between"), [r#"NodeClassDrift: size is "2", expected "3""#]);
+    assert_eq!(world.reason("after"), "InSync");
+}
+
+#[test]
+fn one_edit_while_down_is_dated_by_managed_fields() {
+    assert_eq!(
+        while_down(|world| world.edit(TOY, &json!({"size": 2}))),
+        ["NodeClassDrift", "NodeClassDrift", "InSync"]
+    );
+    assert_eq!(while_down(|_| {}), ["InSync"; 3]);
+}
+
+#[test]
+fn managed_fields_are_trusted_only_as_far_as_they_go() {
+    // A removal by patch does not move the time.
+    let removal = |world: &mut World| world.merge(feed(TOY), "default", &json!({"spec": {"extra": null}}));
+    assert_eq!(while_down(removal), ["NodeClassDrift", "BaselineUnknown", "BaselineUnknown"]);
+    // A label edit does, so the real edit may have been before any of the launches.
+    let labelled =
+        |world: &mut World| world.touch(TOY, &json!({"metadata": {"labels": {"a": "b"}}, "spec": {"size": 2}}));
+    assert_eq!(while_down(labelled), ["NodeClassDrift", "BaselineUnknown", "InSync"]);
+    // Nothing says what was in force between two edits.
+    let there_and_back = |world: &mut World| [2, 1].iter().for_each(|size| world.edit(TOY, &json!({"size": size})));
+    assert_eq!(while_down(there_and_back), ["InSync", "BaselineUnknown", "InSync"]);
+}
+
+#[test]
+fn an_edit_before_install_is_unknown_until_accepted_and_later_edits_are_found() {
+    let script = |text: &str| json!({"bootstrap": {"beforeJoin": {"inline": text}}});
+    let mut world = World::before_install();
+    world.edit(HCLOUD, &script("true"));
+    unseen_edit(&mut world, HCLOUD, |world| world.edit(HCLOUD, &script("sysctl -w a=1")));
+    assert_eq!([world.reason("before"), world.reason("after")], ["BaselineUnknown", "InSync"]);
+
+    world.edit(HCLOUD, &script("sysctl -w a=2"));
+    assert_eq!(world.findings("before"), ["NodeClassDrift: bootstrap.beforeJoin.inline changed"]);
+    world.edit(HCLOUD, &script("sysctl -w a=1"));
+    let verdict = world.verdict("before");
+    assert_eq!(verdict.reason(), "BaselineUnknown");
+
+    let accept = record::accept(&world.snapshot, &world.snapshot.claims[&"before".into()], &verdict).unwrap();
+    world.apply(&accept);
+    assert_eq!(world.reason("before"), "InSync");
+}
+
+#[test]
+fn the_providers_hashes_settle_a_launch_before_install() {
+    let mut world = World::before_install();
+    world.edit(AKS, &json!({"maxPods": 1}));
+    world.launch("same", AKS, &hashed("2"));
+    world.launch("differs", AKS, &hashed("1"));
+    world.launch("older-scheme", AKS, &hashed("1"));
+    world.annotate(Feed::Claims, "older-scheme", &json!({"karpenter.azure.com/aksnodeclass-hash-version": "v2"}));
+    world.pass(10);
+    world.edit(AKS, &json!({"maxPods": 2}));
+    world.merge(feed(AKS), "default", &hashed("2"));
+    world.start();
+    assert_eq!(
+        ["same", "differs", "older-scheme"].map(|claim| world.reason(claim)),
+        ["InSync", "NodeClassDrift", "BaselineUnknown"]
+    );
+}
+
+#[test]
+fn a_provider_that_read_the_class_before_an_edit_gives_itself_away() {
+    let mut world = World::with(AKS, &json!({"maxPods": 1}), &json!({}));
+    world.merge(feed(AKS), "default", &hashed("1"));
+    world.edit(AKS, &json!({"maxPods": 2}));
+    // Launched from the new spec while the class's own hash still lags.
+    world.launch("prompt", AKS, &hashed("2"));
+    assert_eq!(world.reason("prompt"), "InSync");
+    world.merge(feed(AKS), "default", &hashed("2"));
+    world.launch("slow", AKS, &hashed("1"));
+    assert_eq!(world.findings("slow"), [r#"NodeClassDrift: maxPods is "1", expected "2""#]);
+}
+
+#[test]
+fn a_provider_hash_counts_only_when_no_edit_explains_it() {
+    let mut world = World::with(AKS, &json!({"kubelet": {"containerLogMaxSize": "1Gi"}}), &hashed("1"));
+    world.edit(AKS, &json!({"tags": {"a": "b"}}));
+    world.merge(feed(AKS), "default", &hashed("2"));
+    assert_eq!(world.reason("a"), "NodeClassDrift");
+    world.edit(AKS, &json!({"kubelet": {"containerLogMaxSize": "1024Mi"}}));
+    assert_eq!(world.reason("a"), "InSync");
+}
+
+#[test]
+fn a_new_crd_default_drifts_nothing_and_hides_nothing() {
+    let mut world = World::with(AKS, &json!({"maxPods": 1}), &json!({}));
+    world.edit(AKS, &json!({"tags": {"a": "b"}}));
+    world.reconcile();
+    world.set_schema(AKS, &json!({"properties": {"mode": {"type": "string", "default": "Driver"}}}));
+    world.objects.get_mut(&(feed(AKS), "default".to_owned())).unwrap()["spec"]["mode"] = "Driver".into();
+    world.relist();
+    assert_eq!(world.reconcile(), 0);
+    world.edit(AKS, &json!({"mode": "None"}));
+    assert_eq!(world.findings("a"), [r#"NodeClassDrift: mode is "Driver", expected "None""#]);
+}
+
+#[test]
+fn a_new_hash_version_finds_an_edit_made_during_the_upgrade() {
+    let profile = Profile::parse(
+        "{group: example.com, kind: ToyNodeClass, sets: [zones], sensitive: [note], caseBlind: [token]}",
+    )
+    .unwrap();
+    for (edit, findings) in [(json!({}), 0), (json!({"size": 2}), 1)] {
+        let mut world =
+            World::with(TOY, &json!({"size": 1, "zones": ["b", "a"], "note": "shown", "token": "Hidden"}), &json!({}));
+        world.stop();
+        world.edit(TOY, &edit);
+        // An upgrade, and then its rollback.
+        for profiles in [Profiles::with([profile.clone()]), Profiles::default()] {
+            world.snapshot.profiles = profiles;
+            world.start();
+            let verdict = world.lasting("a");
+            assert_eq!((verdict.findings.len(), verdict.gaps.len()), (findings, 0), "{}", verdict.message());
+        }
+    }
+}
+
+#[test]
+fn without_its_revision_a_claim_is_judged_by_its_hash_or_not_at_all() {
+    let lose = |edit: &Value, profiles: Profiles| {
+        let mut world = World::with(AKS, &json!({"maxPods": 1}), &json!({}));
+        world.stop();
+        world.edit(AKS, edit);
+        world.names(&Feed::Revisions).iter().for_each(|name| world.delete(Feed::Revisions, name));
+        world.snapshot.profiles = profiles;
+        world.start();
+        world.lasting("a").reason().to_owned()
+    };
+    let other = || {
+        Profiles::with([Profile::parse("{group: karpenter.azure.com, kind: AKSNodeClass, ignore: [tags]}").unwrap()])
+    };
+    assert_eq!(lose(&json!({"tags": {"a": "b"}}), Profiles::default()), "InSync");
+    assert_eq!(lose(&json!({"maxPods": 2}), Profiles::default()), "NodeClassDrift");
+    assert_eq!(lose(&json!({"maxPods": 2}), other()), "BaselineUnknown");
+}
+
+#[test]
+fn a_class_deleted_and_made_again_is_compared_by_its_content() {
+    let mut world = World::with(TOY, &json!({"size": 1}), &json!({}));
+    for (size, reason) in [(1, "InSync"), (2, "NodeClassDrift"), (1, "InSync")] {
+        world.delete(feed(TOY), "default");
+        assert_eq!(&*world.lasting("a").gaps[0].1.reason, "NodeClassNotFound");
+        world.edit(TOY, &json!({"size": size}));
+        assert_eq!(world.reason("a"), reason);
+    }
+}
+
+#[test]
+fn a_new_api_version_that_renames_a_field_is_no_edit() {
+    let mut world = World::with(TOY, &json!({"diskGB": 1}), &json!({}));
+    world.stop();
+    let class = world.objects.get_mut(&(feed(TOY), "default".to_owned())).unwrap();
+    (class["apiVersion"], class["spec"]) = ("v2".into(), json!({"disk": {"sizeGB": 1}}));
+    world.start();
+    assert_eq!(world.lasting("a").reason(), "InSync");
+    world.edit(TOY, &json!({"disk": {"sizeGB": 2}}));
+    world.lasting("a");
+    world.start();
+    assert_eq!(world.findings("a"), [r#"NodeClassDrift: disk.sizeGB is "1", expected "2""#]);
+}
+
+#[test]
+fn revisions_are_kept_while_needed_restored_if_deleted_and_then_collected() {
+    let mut world = World::with(TOY, &json!({"size": 1}), &json!({}));
+    let stored = |world: &mut World| {
+        world.reconcile();
+        world.names(&Feed::Revisions).len()
+    };
+    (2..=4).for_each(|size| world.edit(TOY, &json!({"size": size})));
+    assert_eq!(stored(&mut world), 4);
+    world.pass(31);
+    assert_eq!(stored(&mut world), 2);
+    world.names(&Feed::Revisions).iter().for_each(|name| world.delete(Feed::Revisions, name));
+    assert_eq!(stored(&mut world), 2);
+    world.delete(Feed::Claims, "a");
+    assert_eq!(stored(&mut world), 1);
+    world.delete(feed(TOY), "default");
+    world.pass(31);
+    assert_eq!((stored(&mut world), world.snapshot.tracked.len()), (0, 0));
+}

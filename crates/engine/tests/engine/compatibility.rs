@@ -1,0 +1,157 @@
+//! What a release stores must open in every later one, and its hashes must not move.
+//!
+//! The files in golden/ were written by the release that they are named after. Never edit one. When a
+//! stored format changes, add a file for the new release with `NODEDRIFT_BLESS=1`.
+
+use std::{fmt::Write as _, path::PathBuf};
+
+use nodedrift_api::GroupKind;
+use nodedrift_engine::{
+    Feed,
+    profile::Profiles,
+    spec::{Rules, Schema},
+};
+use serde_json::{Value, json};
+
+use crate::{
+    hosts::hosts,
+    providers::pool_hash,
+    rollout::karpenter::Karpenter,
+    world::{AKS, EC2, HCLOUD, HOST, POOL, TOY, World, feed},
+};
+
+fn golden(name: &str) -> PathBuf {
+    [env!("CARGO_MANIFEST_DIR"), "tests/engine/golden", name].iter().collect()
+}
+
+fn pin(name: &str, actual: &str) {
+    if std::env::var_os("NODEDRIFT_BLESS").is_some() {
+        std::fs::write(golden(name), actual).unwrap();
+    }
+    assert_eq!(
+        actual,
+        std::fs::read_to_string(golden(name)).unwrap(),
+        "{name} pins a stored format; see the top of this file"
+    );
+}
+
+#[test]
+fn the_hash_of_each_built_in_profile_is_pinned() {
+    // Something for every rule of every profile.
+    let spec = json!({
+        "tags": {"a": "b"}, "labels": {"c": "d"}, "vnetSubnetID": "/Subscriptions/X", "userData": "#!/bin/sh", "sshKeyIDs": [2, 1],
+        "amiSelectorTerms": [{"alias": "al2023@latest"}], "blockDeviceMappings": [{"ebs": {"volumeSize": "1Gi"}}, {"deviceName": "a"}],
+        "kubelet": {"cpuCFSQuotaPeriod": "0.1s", "cpuCfsQuotaPeriod": "0.1s", "containerLogMaxSize": "50Mi", "allowedUnsafeSysctls": ["b", "a"]},
+        "template": {"spec": {"expireAfter": "720h", "requirements": [{"key": "a"}], "taints": [{"key": "b"}, {"key": "a"}]}},
+        "nodeSelector": {"matchLabels": {"a": "b"}}, "big": u64::MAX, "float": 0.5, "off": false, "empty": {}, "text": "é",
+    });
+    let (profiles, mut table) = (Profiles::default(), String::new());
+    for (group, kind) in [AKS, EC2, HCLOUD, HOST, POOL, TOY] {
+        let profile = profiles.get(&GroupKind::new(group, kind));
+        writeln!(
+            table,
+            "{kind} {} {}",
+            profile.hash_version(),
+            Rules { profile, schema: &Schema::default(), ignore: &[] }.hash(&spec)
+        )
+        .unwrap();
+    }
+    assert_eq!(profiles.iter().count(), 5, "a new profile needs a line here");
+    pin("hashes.txt", &table);
+}
+
+/// A replacement with its gate open, an ignored edit, a soaking canary and an unknown baseline.
+fn replacing() -> World {
+    let hash = |hash: &str| json!({"karpenter.azure.com/aksnodeclass-hash": hash, "karpenter.azure.com/aksnodeclass-hash-version": "v3"});
+    let (mut world, mut karpenter) = Karpenter::fleet(&[("a", 3), ("b", 1)]);
+    let rollout = json!({"maxUnavailable": 3, "canary": {"nodes": 2, "soak": "10s"}});
+    world.policy(&json!({"action": "Remediate", "karpenter": {"gate": true}, "checks": {"nodeClass": {"ignoreFields": ["maxPods"]}}, "rollout": rollout}));
+    world.annotate(Feed::Claims, "b-4", &hash("1"));
+    world.edit(AKS, &json!({"maxPods": 2, "script": "a\nb"}));
+    world.edit(AKS, &json!({"script": null}));
+    world.annotate(feed(AKS), "default", &hash("2"));
+    world.set_kubelet("a-1", "v1.33.0");
+    karpenter.run(&mut world, 20);
+    world.annotate(Feed::Claims, "a-2", &json!({"nodedrift.dev/marked": "by someone: a reason"}));
+    world.annotate(Feed::Claims, "a-3", &pool_hash("7"));
+    Karpenter::detect(&mut world);
+    world.annotate(Feed::Claims, "a-3", &json!({"nodedrift.dev/nodeclass-baseline": "unknown"}));
+    world.roll();
+    world.reconcile();
+    world
+}
+
+/// A host that is cordoned and asked to upgrade.
+fn repairing() -> World {
+    let mut world = hosts(&["a", "b"], "v1.33.4");
+    world.roll();
+    world
+}
+
+fn dump(world: &World) -> Value {
+    let mut objects: Vec<_> =
+        world.objects.iter().map(|((feed, _), object)| json!({"feed": feed.to_string(), "object": object})).collect();
+    // These describe the running controller, which writes them anew at each start.
+    for entry in &mut objects {
+        entry["object"]
+            .get_mut("data")
+            .and_then(Value::as_object_mut)
+            .map(|data| ["profiles", "version"].map(|key| data.remove(key)));
+    }
+    json!({"now": world.now, "objects": objects})
+}
+
+#[test]
+fn what_this_release_stores_is_pinned() {
+    pin("0.1.0.json", &format!("{:#}\n", json!([dump(&replacing()), dump(&repairing())])));
+}
+
+#[test]
+fn what_every_release_stored_opens_whole_and_moves_nothing() {
+    let files: Vec<_> = golden("")
+        .read_dir()
+        .unwrap()
+        .map(|entry| entry.unwrap().path())
+        .filter(|path| path.extension().unwrap() == "json")
+        .collect();
+    assert!(!files.is_empty());
+    for stored in
+        files.iter().flat_map(|file| serde_json::from_slice::<Vec<Value>>(&std::fs::read(file).unwrap()).unwrap())
+    {
+        let mut world = World::before_install();
+        (world.now, world.version) = (serde_json::from_value(stored["now"].clone()).unwrap(), 1_000);
+        let feeds = [
+            Feed::Claims,
+            Feed::Nodes,
+            Feed::Policies,
+            Feed::Revisions,
+            Feed::Control,
+            feed(AKS),
+            feed(HOST),
+            feed(POOL),
+        ];
+        for entry in stored["objects"].as_array().unwrap() {
+            let feed = feeds.iter().find(|feed| entry["feed"] == feed.to_string()).unwrap().clone();
+            world.objects.insert(
+                (feed, entry["object"]["metadata"]["name"].as_str().unwrap().to_owned()),
+                entry["object"].clone(),
+            );
+        }
+        world.start();
+        world.snapshot.settings = world.snapshot.control.as_ref().unwrap().settings();
+        let lasting = |world: &World| -> Vec<_> {
+            world
+                .objects
+                .iter()
+                .filter(|((feed, _), _)| *feed != Feed::Control)
+                .map(|(_, object)| object.clone())
+                .collect()
+        };
+        let (before, hosts) = (lasting(&world), world.snapshot.control.as_ref().unwrap().lone_hosts().status);
+        world.roll();
+        assert_eq!(lasting(&world).len(), before.len());
+        lasting(&world).iter().zip(&before).for_each(|(now, before)| assert_eq!(now.to_string(), before.to_string()));
+        assert_eq!(world.snapshot.control.as_ref().unwrap().lone_hosts().status, hosts);
+        assert!(world.snapshot.stored.values().all(|stored| stored.revision.is_some()));
+    }
+}

@@ -1,0 +1,223 @@
+//! The canonical form, the diff, and what stays hidden.
+
+use nodedrift_api::GroupKind;
+use nodedrift_engine::{
+    profile::{Profile, Profiles},
+    spec::{Rules, Schema, redact},
+};
+use proptest::prelude::*;
+use serde_json::{Value, json};
+
+use crate::world::{AKS, EC2, HCLOUD, Kind, TOY, World};
+
+fn schema() -> Schema {
+    let open = |properties: Value| json!({"type": "object", "x-kubernetes-preserve-unknown-fields": true, "properties": properties});
+    Schema::new(&open(json!({
+        "on": {"type": "boolean", "default": true},
+        "off": {"type": "boolean", "default": false},
+        "zones": {"type": "array", "x-kubernetes-list-type": "set"},
+        "names": {"type": "array", "default": ["a"]},
+        "nested": open(json!({"files": {"type": "integer", "default": 5}})),
+    })))
+}
+
+/// The fields that differ, having checked that the hash agrees.
+fn changed((group, kind): Kind, from: &Value, to: &Value) -> Vec<String> {
+    let (profiles, schema) = (Profiles::default(), schema());
+    let rules = Rules { profile: profiles.get(&GroupKind::new(group, kind)), schema: &schema, ignore: &[] };
+    let changes = rules.diff(from, to);
+    assert_eq!(changes.is_empty(), rules.hash(from) == rules.hash(to), "{from} against {to}");
+    changes.iter().map(|change| change.path.to_string()).collect()
+}
+
+fn volumes(sizes: &[(&str, &str)]) -> Value {
+    json!({"blockDeviceMappings": sizes.iter().map(|(name, size)| json!({"deviceName": name, "ebs": {"volumeSize": size}})).collect::<Vec<_>>()})
+}
+
+#[test]
+fn spelling_makes_no_difference() {
+    for (kind, from, to) in [
+        (TOY, json!({"a": {}, "b": [], "c": null, "d": {"e": {}}}), json!({})),
+        (TOY, json!({"on": true, "off": false, "names": ["a"], "nested": {"files": 5}}), json!({})),
+        (TOY, json!({"zones": ["a", "b"]}), json!({"zones": ["b", "a"]})),
+        (TOY, json!({"n": 1}), json!({"n": 1.0})),
+        (AKS, json!({"kubelet": {"cpuCFSQuotaPeriod": "1s"}}), json!({"kubelet": {"cpuCFSQuotaPeriod": "1000ms"}})),
+        (
+            AKS,
+            json!({"kubelet": {"allowedUnsafeSysctls": ["net.*", "kernel.msg*"]}}),
+            json!({"kubelet": {"allowedUnsafeSysctls": ["kernel.msg*", "net.*"]}}),
+        ),
+        (AKS, json!({"vnetSubnetID": "/subscriptions/A"}), json!({"vnetSubnetID": "/Subscriptions/a"})),
+        (AKS, json!({"tags": {"team": "a"}}), json!({"tags": {"team": "b"}})),
+        (EC2, volumes(&[("a", "1Gi"), ("b", "1e3")]), volumes(&[("b", "1k"), ("a", "1024Mi")])),
+        (
+            EC2,
+            json!({"amiSelectorTerms": [{"alias": "al2023@v1"}]}),
+            json!({"amiFamily": "AL2023", "amiSelectorTerms": [{"alias": "al2023@v2"}]}),
+        ),
+        (HCLOUD, json!({"sshKeyIDs": [1, 2]}), json!({"sshKeyIDs": [2, 1]})),
+    ] {
+        assert_eq!(changed(kind, &from, &to), [""; 0], "{from} against {to}");
+    }
+}
+
+#[test]
+fn meaning_does() {
+    for (kind, from, to, field) in [
+        (TOY, json!({}), json!({"a": false}), "a"),
+        (TOY, json!({}), json!({"a": 0}), "a"),
+        (TOY, json!({}), json!({"a": ""}), "a"),
+        (TOY, json!({}), json!({"on": false}), "on"),
+        (TOY, json!({}), json!({"names": []}), "names"),
+        (TOY, json!({}), json!({"nested": {"files": 6}}), "nested.files"),
+        (TOY, json!({"a": 1}), json!({"a": "1"}), "a"),
+        (TOY, json!({"a": 9_007_199_254_740_993_u64}), json!({"a": 9_007_199_254_740_992_u64}), "a"),
+        (TOY, json!({"a": ["x", "y"]}), json!({"a": ["x", "z"]}), "a[1]"),
+        (TOY, json!({"a": []}), json!({"a": [{}]}), "a"),
+        (TOY, json!({"a": {"x.y/z": 1}}), json!({}), r#"a["x.y/z"]"#),
+        (
+            TOY,
+            json!({"terms": [{"tags": {"a": "v"}}, {"tags": {"b": "v"}}]}),
+            json!({"terms": [{"tags": {"a": "v", "b": "v"}}]}),
+            "terms",
+        ),
+        (
+            EC2,
+            volumes(&[("a", "50Gi"), ("b", "1Gi")]),
+            volumes(&[("b", "1Gi"), ("a", "100Gi")]),
+            "blockDeviceMappings[1].ebs.volumeSize",
+        ),
+        (
+            EC2,
+            json!({"amiSelectorTerms": [{"alias": "al2023@latest"}]}),
+            json!({"amiSelectorTerms": [{"alias": "bottlerocket@latest"}]}),
+            "amiFamily",
+        ),
+        (AKS, json!({}), json!({"fieldOfTomorrow": 1}), "fieldOfTomorrow"),
+    ] {
+        assert_eq!(changed(kind, &from, &to), [field], "{from} against {to}");
+    }
+    assert_eq!(changed(TOY, &json!({"a": ["x", "y"]}), &json!({"a": ["y", "x"]})), ["a[0]", "a[1]"]);
+}
+
+#[test]
+fn an_unknown_kind_hides_what_looks_secret() {
+    let spec = |secret: &str| {
+        json!({
+            "joinToken": secret, "auth": {"user": secret}, "sshKey": secret, "notes": format!("a\n{secret}"), "blob": secret.repeat(20),
+            "env": [{"name": "DB_PASSWORD", "value": secret}], "args": ["--token", secret, format!("--api-key={secret}")],
+            "url": format!("https://me:{secret}@example.com/"), "size": "large",
+        })
+    };
+    let mut world = World::with(TOY, &spec("hunter2-old"), &json!({}));
+    world.edit(TOY, &spec("hunter2-new"));
+    assert_eq!(world.findings("a").len(), 9);
+    world.edit(TOY, &json!({"args": ["hunter2-old"], "env": null}));
+    world.reconcile();
+    let stored: String = world
+        .objects
+        .iter()
+        .filter(|((feed, _), _)| *feed == nodedrift_engine::Feed::Claims)
+        .map(|(_, object)| object.to_string())
+        .collect();
+    assert!(!stored.contains("hunter2"), "{stored}");
+    let kept = redact(&spec("hunter2-new"), &Profile { guess_sensitive: true, ..Profile::default() }).to_string();
+    assert!(!kept.contains("hunter2") && kept.contains("large"), "{kept}");
+}
+
+#[test]
+fn a_token_in_user_data_is_drift_unless_ignored_and_appears_nowhere() {
+    let mut world = World::with(EC2, &json!({"userData": "token=s3cr3t-1"}), &json!({}));
+    world.edit(EC2, &json!({"userData": "token=s3cr3t-2"}));
+    assert_eq!(world.findings("a"), ["NodeClassDrift: userData changed"]);
+    assert!(!format!("{:?}", world.snapshot).contains("s3cr3t"));
+    world.policy(&json!({"checks": {"nodeClass": {"ignoreFields": ["userData"]}}}));
+    assert_eq!(world.reason("a"), "InSync");
+}
+
+#[test]
+fn a_policy_can_ignore_a_field_inside_a_set() {
+    let mut world = World::with(EC2, &volumes(&[("a", "1Gi"), ("b", "1Gi")]), &json!({}));
+    world.policy(&json!({"checks": {"nodeClass": {"ignoreFields": ["blockDeviceMappings[*].ebs.volumeSize"]}}}));
+    world.edit(EC2, &volumes(&[("b", "2Gi"), ("a", "3Gi")]));
+    assert_eq!(world.reason("a"), "InSync");
+}
+
+#[test]
+fn a_spec_over_the_limit_is_refused_by_name() {
+    let mut world = World::with(AKS, &json!({}), &json!({}));
+    world.edit(AKS, &json!({"a": "x".repeat(nodedrift_engine::spec::MAX_BYTES)}));
+    assert_eq!(world.lasting("a").reason(), "SpecTooLarge");
+    world.edit(AKS, &json!({"a": null}));
+    assert_eq!(world.reason("a"), "InSync");
+}
+
+#[test]
+fn a_bad_profile_names_line_and_cause() {
+    let error = |yaml| Profile::parse(yaml).unwrap_err();
+    assert!(["line 3", "ignored"].iter().all(|part| error("group: g\nkind: K\nignored: []").contains(part)));
+    assert!(
+        ["line 4", "a..b"].iter().all(|part| error("group: g\nkind: K\nsets:\n- a..b").contains(part)),
+        "{}",
+        error("group: g\nkind: K\nsets:\n- a..b")
+    );
+    assert!(error("group: g").contains("kind"));
+}
+
+fn value() -> impl Strategy<Value = Value> {
+    let leaf = prop_oneof![
+        any::<bool>().prop_map(Value::from),
+        (0..3).prop_map(Value::from),
+        "[ab\n]{0,2}".prop_map(Value::from),
+        Just(Value::Null)
+    ];
+    leaf.prop_recursive(3, 20, 3, |inner| {
+        let key = prop::sample::select(&["a", "b", "on", "zones", "names", "nested", "files", "token"][..]);
+        prop_oneof![
+            prop::collection::vec(inner.clone(), 0..3).prop_map(Value::from),
+            prop::collection::btree_map(key, inner, 0..3).prop_map(|map| json!(map))
+        ]
+    })
+}
+
+fn spec() -> impl Strategy<Value = Value> {
+    prop::collection::btree_map(
+        prop::sample::select(&["a", "on", "zones", "names", "nested", "token"][..]),
+        value(),
+        0..4,
+    )
+    .prop_map(|map| json!(map))
+}
+
+proptest! {
+    #[test]
+    fn the_diff_is_empty_exactly_when_the_hashes_are_equal(from in spec(), to in spec()) {
+        prop_assert_eq!(changed(TOY, &from, &to).is_empty(), changed(TOY, &to, &from).is_empty());
+    }
+
+    #[test]
+    fn defaulting_reordering_a_set_and_empty_fields_change_nothing(spec in spec()) {
+        let mut respelled = spec.clone();
+        schema().complete(&mut respelled);
+        if let Some(zones) = respelled.get_mut("zones").and_then(Value::as_array_mut) {
+            zones.reverse();
+        }
+        respelled["empty"] = json!({"list": []});
+        prop_assert_eq!(changed(TOY, &spec, &respelled), [""; 0]);
+    }
+
+    #[test]
+    fn hiding_values_changes_no_hash(spec in spec()) {
+        let profile = Profile { guess_sensitive: true, ..Profile::default() };
+        let once = redact(&spec, &profile);
+        prop_assert_eq!(&redact(&once, &profile), &once);
+        prop_assert_eq!(changed(TOY, &spec, &once), [""; 0]);
+    }
+
+    #[test]
+    fn a_new_value_is_always_found_and_named(spec in spec(), value in prop_oneof![Just(json!(false)), Just(json!(0)), Just(json!(""))]) {
+        let mut edited = spec.clone();
+        edited["fresh"] = json!({"leaf": value});
+        prop_assert_eq!(changed(TOY, &spec, &edited), ["fresh.leaf"]);
+    }
+}

@@ -1,0 +1,229 @@
+//! Adoption, kubelet settings, and the controller's side of a repair.
+
+use nodedrift_api::Pod;
+use nodedrift_engine::{
+    Feed, Op,
+    host::{adoption, settings},
+    rollout::Feedback,
+};
+use serde_json::{Value, json};
+
+use crate::world::{HOST, World, feed};
+
+fn report(world: &mut World, node: &str, fields: &Value) {
+    let mut report = json!({"agentVersion": "0", "mode": "remediate", "settings": {"podPidsLimit": -1, "containerLogMaxSize": "10Mi"}});
+    json_patch::merge(&mut report, fields);
+    world.annotate(Feed::Nodes, node, &json!({"nodedrift.dev/agent-report": report.to_string()}));
+}
+
+/// Hosts with agents and no pods, each at this kubelet version.
+pub fn hosts(names: &[&str], kubelet: &str) -> World {
+    let mut world = World::new();
+    world.snapshot.settings.in_place_repair = true;
+    world.edit(HOST, &json!({}));
+    for name in names {
+        world.launch(name, HOST, &json!({}));
+        world.set_kubelet(name, kubelet);
+        report(&mut world, name, &json!({}));
+    }
+    world
+}
+
+fn request(world: &World, node: &str) -> Value {
+    world.get(Feed::Nodes, node)["metadata"]["annotations"]["nodedrift.dev/repair-request"]
+        .as_str()
+        .map_or(Value::Null, |text| text.parse().unwrap())
+}
+
+fn answer(world: &mut World, node: &str, state: &str) {
+    let id = request(world, node)["id"].take();
+    report(world, node, &json!({"repair": {"id": id, "state": state, "message": "the mirror is down"}}));
+}
+
+fn cordoned(world: &World) -> Vec<String> {
+    world
+        .names(&Feed::Nodes)
+        .into_iter()
+        .filter(|name| world.get(Feed::Nodes, name)["spec"]["unschedulable"] == true)
+        .collect()
+}
+
+#[test]
+fn a_selector_adopts_matching_nodes_and_lets_them_go() {
+    let mut world = World::with(HOST, &json!({}), &json!({}));
+    for (name, labels) in [
+        ("a", json!({"role": "db"})),
+        ("db", json!({"role": "db"})),
+        ("web", json!({})),
+        ("pooled", json!({"role": "db", "karpenter.sh/nodepool": "p"})),
+    ] {
+        world.merge(Feed::Nodes, name, &json!({"metadata": {"labels": labels}}));
+    }
+    let adopt = |world: &mut World| {
+        while let Some(write) = adoption::writes(&world.snapshot).pop() {
+            assert!(world.apply(&write));
+        }
+        world.snapshot.claims.values().map(|claim| claim.node_name.to_string()).collect::<Vec<_>>()
+    };
+    assert_eq!(adopt(&mut world), ["a"]);
+    world.edit(HOST, &json!({"nodeSelector": {"matchLabels": {"role": "db"}}}));
+    assert_eq!((adopt(&mut world), world.reason("a")), (vec!["a".to_owned(), "db".to_owned()], "InSync".to_owned()));
+    world.edit(HOST, &json!({"nodeSelector": {"matchExpressions": [{"key": "role", "operator": "Typo"}]}}));
+    assert_eq!(adopt(&mut world), ["a", "db"]);
+    world.delete(feed(HOST), "default");
+    assert_eq!((adopt(&mut world), world.names(&Feed::Nodes).len()), (vec!["a".to_owned()], 4));
+}
+
+#[test]
+fn kubelet_settings_are_hashed_without_an_agent_and_checked_live_with_one() {
+    let mut world = World::with(HOST, &json!({}), &json!({}));
+    world.edit(HOST, &json!({"kubelet": {"podMaxPids": 100, "containerLogMaxSizeMB": 10}}));
+    assert_eq!(world.reason("a"), "NodeClassDrift");
+    report(&mut world, "a", &json!({}));
+    assert_eq!(world.findings("a"), [r#"KubeletConfigDrift: kubelet.podMaxPids is "-1", expected "100""#]);
+    world.annotate(Feed::Nodes, "a", &json!({"nodedrift.dev/agent-report": "{"}));
+    assert_eq!(&*world.lasting("a").gaps[0].1.reason, "InvalidAgentReport");
+    report(&mut world, "a", &json!({"settings": {"podPidsLimit": 100, "containerLogMaxSize": "10M"}}));
+    assert_eq!(world.reason("a"), "InSync");
+}
+
+#[test]
+fn a_custom_quota_period_turns_its_gate_on_where_that_is_needed() {
+    let gates = |period: &str, version: &str| {
+        settings::drop_in(&json!({"cpuCfsQuotaPeriod": period}), &Value::Null, &version.parse().unwrap())["featureGates"].clone()
+    };
+    assert_eq!(gates("110ms", "1.34.3"), json!({"CustomCPUCFSQuotaPeriod": true}));
+    assert_eq!([gates("0.1s", "1.34.3"), gates("110ms", "1.36.0")], [Value::Null, Value::Null]);
+}
+
+#[test]
+fn with_no_policy_hosts_a_minor_behind_are_upgraded_one_at_a_time() {
+    let mut world = hosts(&["a", "b", "patch"], "v1.33.4");
+    world.set_kubelet("patch", "v1.34.1");
+    for host in ["a", "b"] {
+        world.roll();
+        assert_eq!(
+            (cordoned(&world), &request(&world, host)["kubernetesVersion"]),
+            (vec![host.to_owned()], &json!("1.34.3"))
+        );
+        world.set_kubelet(host, "v1.34.3");
+        answer(&mut world, host, "Succeeded");
+    }
+    assert_eq!(world.roll().waits[&"patch".into()].reason, "NoPolicy");
+    assert!(cordoned(&world).is_empty());
+}
+
+#[test]
+fn a_host_that_cannot_be_repaired_says_why() {
+    type Change = fn(&mut World);
+    let cases: [(Change, &str); 6] = [
+        (|world| report(world, "a", &json!({"mode": "self-managed"})), "only reports"),
+        (|world| report(world, "a", &json!({"managedBy": "k0s"})), "k0s manages"),
+        (|world| world.snapshot.settings.in_place_repair = false, "inPlaceRepair.enabled"),
+        (|world| world.edit(HOST, &json!({"kubernetesVersion": "1.35.0"})), "never installed"),
+        (|world| world.edit(HOST, &json!({"kubernetesVersion": "1.32.0"})), "never downgrades"),
+        (|world| world.merge(Feed::Nodes, "a", &json!({"status": {"conditions": []}})), "not Ready"),
+    ];
+    for (change, why) in cases {
+        let mut world = hosts(&["a"], "v1.33.4");
+        change(&mut world);
+        let wait = world.roll().waits.remove(&"a".into()).unwrap();
+        assert!(wait.detail.contains(why) && cordoned(&world).is_empty(), "{wait:?}");
+    }
+}
+
+#[test]
+fn a_cordon_by_hand_outlasts_the_repair() {
+    let mut world = hosts(&["a"], "v1.33.4");
+    world.merge(Feed::Nodes, "a", &json!({"spec": {"unschedulable": true}}));
+    world.roll();
+    // A kubelet that claims the cordon for us gains nothing by it.
+    world.annotate(Feed::Nodes, "a", &json!({"nodedrift.dev/cordoned": "forged"}));
+    world.set_kubelet("a", "v1.34.3");
+    answer(&mut world, "a", "Succeeded");
+    assert_eq!(world.roll().statuses[&"".into()].in_progress, 0);
+    assert_eq!((cordoned(&world), request(&world, "a")), (vec!["a".to_owned()], Value::Null));
+}
+
+#[test]
+fn a_failed_repair_halts_and_uncordons_once_the_node_is_healthy() {
+    let mut world = hosts(&["a", "b"], "v1.33.4");
+    world.roll();
+    let ready = world.get(Feed::Nodes, "a")["status"].clone();
+    world.merge(Feed::Nodes, "a", &json!({"status": {"conditions": []}}));
+    answer(&mut world, "a", "Broken");
+    let halt = world.roll().statuses[&"".into()].rollout.halt.clone().unwrap();
+    assert_eq!(
+        (&*halt.reason, &*halt.message, cordoned(&world)),
+        ("RepairFailed", "a: the mirror is down", vec!["a".to_owned()])
+    );
+    world.merge(Feed::Nodes, "a", &json!({"status": ready}));
+    world.pass(86_400);
+    assert_eq!(world.roll().waits.values().map(|wait| wait.reason).collect::<Vec<_>>(), ["Halted"; 2]);
+    assert!(cordoned(&world).is_empty());
+}
+
+#[test]
+fn deleting_the_policy_the_claim_or_the_node_midway_frees_everything() {
+    for gone in [Feed::Policies, Feed::Claims, Feed::Nodes] {
+        let mut world = hosts(&["a"], "v1.34.1");
+        world.policy(&json!({"action": "Remediate"}));
+        world.roll();
+        answer(&mut world, "a", "Running");
+        world.delete(gone.clone(), if gone == Feed::Policies { "prod" } else { "a" });
+        world.roll();
+        if gone != Feed::Nodes {
+            assert_eq!(cordoned(&world), ["a"], "the agent is still at work");
+            answer(&mut world, "a", "Succeeded");
+        }
+        assert!(world.roll().statuses.values().all(|status| status.in_progress == 0) && cordoned(&world).is_empty());
+        assert!(!world.get(Feed::Claims, "a").to_string().contains("nodedrift.dev/repair"));
+    }
+}
+
+#[test]
+fn bare_pods_and_empty_dirs_block_a_drain_until_it_times_out() {
+    let pod = |name: &str, owner: &str, volumes: Value| -> Pod {
+        let owners = json!([{"kind": owner, "controller": !owner.is_empty()}]);
+        serde_json::from_str(&json!({"metadata": {"name": name, "namespace": "n", "ownerReferences": owners}, "spec": {"volumes": volumes}}).to_string()).unwrap()
+    };
+    for (blocker, allowance) in [
+        (pod("x", "", json!([])), "evictBarePods"),
+        (pod("x", "ReplicaSet", json!([{"emptyDir": {}}])), "deleteEmptyDirData"),
+    ] {
+        let mut world = hosts(&["a"], "v1.34.1");
+        world.policy(&json!({"action": "Remediate"}));
+        let pods = vec![pod("web", "ReplicaSet", json!([])), pod("logs", "DaemonSet", json!([])), blocker];
+        let feedback = Feedback { pods: [("a".into(), (world.now, pods))].into(), ..Feedback::default() };
+        let evictions = |world: &mut World| {
+            world.roll_with(&feedback).writes.iter().filter(|write| matches!(write.op, Op::Evict { .. })).count()
+        };
+        assert_eq!(evictions(&mut world), 0);
+        assert!(world.ledger().slots[0].note.as_ref().unwrap().contains(allowance));
+        world.policy(&json!({"rollout": {"drain": {allowance: true}}}));
+        assert_eq!((evictions(&mut world), request(&world, "a")), (2, Value::Null));
+        world.pass(1_800);
+        world.roll_with(&feedback);
+        assert!(cordoned(&world).is_empty() && world.ledger().halt.is_some());
+    }
+}
+
+#[test]
+fn a_repair_asks_only_for_what_it_may_fix() {
+    let mut world = hosts(&["a"], "v1.34.1");
+    world.edit(HOST, &json!({"kubelet": {"podMaxPids": 100, "failSwapOn": false, "cpuCfsQuota": false}}));
+    report(&mut world, "a", &json!({"fixed": ["failSwapOn"]}));
+    let checks = json!({"nodeClass": {"ignoreFields": ["kubelet.cpuCfsQuota"]}});
+    world.policy(&json!({"action": "Remediate", "checks": checks, "rollout": {"reasons": ["KubeletConfigDrift"]}}));
+    world.roll();
+    let asked = request(&world, "a");
+    assert_eq!((&asked["kubelet"], &asked["kubernetesVersion"]), (&json!({"podMaxPids": 100}), &Value::Null));
+
+    report(
+        &mut world,
+        "a",
+        &json!({"fixed": ["failSwapOn"], "settings": {"podPidsLimit": 100}, "repair": {"id": asked["id"], "state": "Succeeded"}}),
+    );
+    assert_eq!(world.roll().waits[&"a".into()].reason, "WouldNotCure");
+    assert_eq!((world.ledger().halt, world.ledger().completed, world.findings("a").len()), (None, 1, 2));
+}

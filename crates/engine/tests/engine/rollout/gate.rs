@@ -1,0 +1,144 @@
+use nodedrift_engine::{Feed, cleanup};
+use serde_json::{Value, json};
+
+use super::karpenter::{Karpenter, budgets};
+use crate::world::{AKS, POOL, World, feed};
+
+fn entry(nodes: &str) -> Value {
+    json!({"nodes": nodes, "reasons": ["Drifted"]})
+}
+
+fn set_budgets(world: &mut World, budgets: &Value) {
+    world.merge(feed(POOL), "a", &json!({"spec": {"disruption": {"budgets": budgets}}}));
+}
+
+fn held(world: &World) -> usize {
+    world.snapshot.nodes.values().filter(|node| node.annotation("karpenter.sh/do-not-disrupt").is_some()).count()
+}
+
+/// Three nodes that Karpenter finds drifted itself, behind a gate.
+fn gated(spec: &Value) -> (World, Karpenter) {
+    let (mut world, karpenter) = Karpenter::fleet(&[("a", 3)]);
+    world.policy(&json!({"action": "Remediate", "karpenter": {"gate": true}}));
+    world.policy(spec);
+    world.roll();
+    Karpenter::edit_pool(&mut world, "a", 1);
+    Karpenter::detect(&mut world);
+    (world, karpenter)
+}
+
+#[test]
+fn without_the_gate_karpenter_is_not_bound_and_the_status_says_so() {
+    let (mut world, mut karpenter) = gated(&json!({"paused": true, "karpenter": {"gate": false}}));
+    assert!(world.roll().waits.values().all(|wait| wait.reason == "LeftToKarpenter"));
+    assert!(world.get(Feed::Policies, "prod").to_string().contains("whatever this policy says"));
+    assert_eq!(karpenter.disrupt(&mut world).len(), 3);
+}
+
+#[test]
+fn it_lets_through_only_the_chosen_node_even_if_we_die_with_it_open() {
+    let (mut world, mut karpenter) = gated(&json!({}));
+    world.roll();
+    assert_eq!((budgets(&world, "a"), held(&world)), (json!([{"nodes": "100"}, entry("1")]), 2));
+    world.stop();
+    (0..5).for_each(|_| drop(karpenter.disrupt(&mut world)));
+    assert_eq!(karpenter.started, ["a-1"]);
+
+    world.start();
+    karpenter.run(&mut world, 60);
+    assert_eq!(
+        (karpenter.started.len(), budgets(&world, "a"), held(&world)),
+        (3, json!([{"nodes": "100"}, entry("0")]), 0)
+    );
+}
+
+#[test]
+fn the_users_budgets_come_through_unchanged() {
+    for users in [json!([entry("1")]), json!([entry("0"), {"nodes": "5"}]), json!([{"nodes": "2", "future": true}])] {
+        let (mut world, mut karpenter) = Karpenter::fleet(&[("a", 3)]);
+        set_budgets(&mut world, &users);
+        world.policy(&json!({"action": "Remediate", "karpenter": {"gate": true}}));
+        Karpenter::edit_pool(&mut world, "a", 1);
+        Karpenter::detect(&mut world);
+        // A sync puts the user's list back, each time with the gate open.
+        for _ in 0..2 {
+            world.roll();
+            set_budgets(&mut world, &users);
+        }
+        karpenter.run(&mut world, 10);
+        assert_eq!(karpenter.started.len(), 1, "{users}");
+        world.delete(Feed::Policies, "prod");
+        world.roll();
+        assert_eq!((budgets(&world, "a"), held(&world)), (users, 0));
+    }
+}
+
+#[test]
+fn the_strictest_of_two_policies_on_a_pool_wins() {
+    let (mut world, mut karpenter) =
+        gated(&json!({"selector": {"matchLabels": {"topology.kubernetes.io/zone": "0"}}, "paused": true}));
+    world.pass(1);
+    world.merge(Feed::Policies, "rest", &json!({"spec": {"action": "Remediate"}}));
+    karpenter.run(&mut world, 30);
+    assert!(
+        karpenter.started.is_empty()
+            && world.roll().waits[&"a-2".into()].detail.contains("DriftPolicy/prod also gates")
+    );
+    world.policy(&json!({"paused": false}));
+    karpenter.run(&mut world, 10);
+    assert_eq!(karpenter.started.len(), 1);
+    karpenter.run(&mut world, 100);
+    assert_eq!(karpenter.started.len(), 3);
+}
+
+#[test]
+fn pausing_everything_gates_pools_that_have_no_policy() {
+    let (mut world, _) = Karpenter::fleet(&[("a", 1)]);
+    for (pause, expected) in
+        [(json!("{}"), json!([{"nodes": "100"}, entry("0")])), (Value::Null, json!([{"nodes": "100"}]))]
+    {
+        world.annotate(Feed::Control, "nodedrift", &json!({"nodedrift.dev/paused": pause}));
+        world.roll();
+        assert_eq!(budgets(&world, "a"), expected);
+    }
+}
+
+#[test]
+fn an_ignored_edit_is_hidden_from_the_provider_and_so_is_its_revert() {
+    const KEY: &str = "karpenter.azure.com/aksnodeclass-hash";
+    let hash = |hash: &str| json!({KEY: hash, format!("{KEY}-version"): "v3"});
+    let (mut world, _) = Karpenter::fleet(&[("a", 1)]);
+    world.annotate(Feed::Claims, "a-1", &hash("1"));
+    world.policy(&json!({"karpenter": {"gate": true}, "checks": {"nodeClass": {"ignoreFields": ["maxPods"]}}}));
+    for pods in [2, 3, 1, 2] {
+        world.edit(AKS, &json!({"maxPods": pods}));
+        world.annotate(feed(AKS), "default", &hash(&pods.to_string()));
+        world.roll();
+        assert_eq!(
+            (world.lasting("a-1").reason(), &world.get(Feed::Claims, "a-1")["metadata"]["annotations"][KEY]),
+            ("InSync", &json!(pods.to_string()))
+        );
+    }
+    world.delete(Feed::Policies, "prod");
+    world.roll();
+    assert_eq!(world.get(Feed::Claims, "a-1")["metadata"]["annotations"][KEY], "1");
+}
+
+#[test]
+fn cleanup_leaves_no_trace_of_a_rollout() {
+    let (mut world, _) = Karpenter::fleet(&[("a", 3), ("b", 1)]);
+    world.policy(&json!({"action": "Remediate", "karpenter": {"gate": true}, "rollout": {"maxUnavailable": 2}}));
+    world.edit(AKS, &json!({"maxPods": 2}));
+    Karpenter::edit_pool(&mut world, "a", 1);
+    Karpenter::detect(&mut world);
+    world.roll();
+    while let Some((write, _)) = cleanup::steps(&world.snapshot).pop() {
+        assert!(world.apply(&write));
+    }
+    let others = world.objects.iter().filter(|((feed, _), _)| !matches!(feed, Feed::Policies | Feed::Control));
+    let left: Vec<_> = others
+        .map(|(_, object)| object.to_string())
+        .filter(|text| text.contains("nodedrift") || text.contains("do-not-disrupt"))
+        .collect();
+    assert_eq!((left, budgets(&world, "a")), (vec![], json!([{"nodes": "100"}])));
+}

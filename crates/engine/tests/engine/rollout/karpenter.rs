@@ -1,0 +1,171 @@
+//! Karpenter as it was measured. It reads the JSON objects, and shares no code with the planner.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use nodedrift_engine::Feed;
+use serde_json::{Value, json};
+
+use crate::{
+    providers::pool_hash,
+    world::{AKS, POOL, World, feed},
+};
+
+pub const HASH: &str = "karpenter.sh/nodepool-hash";
+pub const ZONE: &str = "topology.kubernetes.io/zone";
+
+pub struct Karpenter {
+    pub kubelet: &'static str,
+    pub no_capacity: BTreeSet<&'static str>,
+    /// New Nodes never become Ready.
+    pub sick: bool,
+    /// Each claim that is being replaced, and its replacement.
+    pub replacing: BTreeMap<String, String>,
+    /// Every claim whose replacement has begun, in order.
+    pub started: Vec<String>,
+    launched: usize,
+}
+
+pub fn has(object: &Value, kind: &str) -> bool {
+    object["status"]["conditions"]
+        .as_array()
+        .into_iter()
+        .flatten()
+        .any(|condition| condition["type"] == kind && condition["status"] == "True")
+}
+
+pub fn pool_of(claim: &str) -> &str {
+    claim.split('-').next().unwrap()
+}
+
+impl Karpenter {
+    /// Pools of the `AKSNodeClass` `default`, in zones `0` and `1`. Claims are named `POOL-NUMBER`.
+    pub fn fleet(pools: &[(&str, usize)]) -> (World, Self) {
+        let mut karpenter = Self {
+            kubelet: "v1.34.3",
+            no_capacity: BTreeSet::new(),
+            sick: false,
+            replacing: BTreeMap::new(),
+            started: Vec::new(),
+            launched: 0,
+        };
+        let mut world = World::new();
+        world.edit(AKS, &json!({"maxPods": 1}));
+        for (pool, size) in pools {
+            let template = json!({"spec": {"nodeClassRef": {"group": AKS.0, "kind": AKS.1, "name": "default"}}});
+            let spec = json!({"template": template, "disruption": {"budgets": [{"nodes": "100"}]}});
+            world.merge(feed(POOL), pool, &json!({"metadata": {"annotations": pool_hash("0")}, "spec": spec}));
+            (0..*size).for_each(|number| drop(karpenter.launch(&mut world, pool, &(number % 2).to_string())));
+        }
+        world.reconcile();
+        world.pass(60);
+        (world, karpenter)
+    }
+
+    /// An edit that Karpenter finds by itself.
+    pub fn edit_pool(world: &mut World, pool: &str, value: u32) {
+        let template = json!({"metadata": {"labels": {"edit": value.to_string()}}});
+        world.merge(
+            feed(POOL),
+            pool,
+            &json!({"metadata": {"annotations": pool_hash(&value.to_string())}, "spec": {"template": template}}),
+        );
+    }
+
+    pub fn launch(&mut self, world: &mut World, pool: &str, zone: &str) -> String {
+        self.launched += 1;
+        let name = format!("{pool}-{}", self.launched);
+        let annotations = pool_hash(world.get(feed(POOL), pool)["metadata"]["annotations"][HASH].as_str().unwrap());
+        let metadata = json!({"labels": {"karpenter.sh/nodepool": pool, ZONE: zone}, "annotations": annotations});
+        let image = world.get(feed(AKS), "default")["status"]["images"][0]["id"].clone();
+        world.launch(&name, AKS, &json!({"metadata": metadata, "status": {"imageID": image}}));
+        world.set_kubelet(&name, self.kubelet);
+        if self.sick {
+            world.merge(Feed::Nodes, &name, &json!({"status": {"conditions": []}}));
+            world.set_condition(&name, "Initialized", None);
+        }
+        name
+    }
+
+    /// Marks and unmarks drift, which the real one does within milliseconds.
+    pub fn detect(world: &mut World) {
+        for name in world.names(&Feed::Claims) {
+            let claim = world.get(Feed::Claims, &name);
+            let drifted = claim["metadata"]["annotations"][HASH]
+                != world.get(feed(POOL), pool_of(&name))["metadata"]["annotations"][HASH];
+            if drifted != has(claim, "Drifted") {
+                world.set_condition(&name, "Drifted", drifted.then_some("NodePoolDrifted"));
+            }
+        }
+    }
+
+    /// Finishes the replacements that are ready, and starts what the budgets allow. Returns those started.
+    pub fn disrupt(&mut self, world: &mut World) -> Vec<String> {
+        for (old, new) in std::mem::take(&mut self.replacing) {
+            if has(world.get(Feed::Claims, &new), "Initialized") {
+                world.delete(Feed::Claims, &old);
+                world.delete(Feed::Nodes, &old);
+            } else if !self.sick || world.get(Feed::Claims, &new).is_null() {
+                // It gives up on a replacement that never comes up.
+                world.delete(Feed::Claims, &new);
+                world.delete(Feed::Nodes, &new);
+                if !world.get(Feed::Claims, &old).is_null() {
+                    world.set_condition(&old, "DisruptionReason", None);
+                }
+            } else {
+                self.replacing.insert(old, new);
+            }
+        }
+        let before = self.started.len();
+        // Newest first, which is not the planner's order.
+        for name in world.names(&Feed::Claims).into_iter().rev() {
+            let (claim, pool) = (world.get(Feed::Claims, &name), pool_of(&name));
+            let held =
+                world.get(Feed::Nodes, &name)["metadata"]["annotations"]["karpenter.sh/do-not-disrupt"] == "true";
+            if has(claim, "Drifted")
+                && has(claim, "Initialized")
+                && !held
+                && !self.replacing.contains_key(&name)
+                && !self.no_capacity.contains(pool)
+                && self.has_budget(world, pool)
+            {
+                let zone = claim["metadata"]["labels"][ZONE].as_str().unwrap().to_owned();
+                world.set_condition(&name, "DisruptionReason", Some("Drifted"));
+                let new = self.launch(world, pool, &zone);
+                self.replacing.insert(name.clone(), new);
+                self.started.push(name);
+            }
+        }
+        self.started[before..].to_vec()
+    }
+
+    fn has_budget(&self, world: &World, pool: &str) -> bool {
+        let is_down = |name: &&String| {
+            has(world.get(Feed::Claims, name), "Initialized")
+                && (self.replacing.contains_key(*name) || !has(world.get(Feed::Nodes, name), "Ready"))
+        };
+        let down = world.names(&Feed::Claims).iter().filter(|name| pool_of(name) == pool).filter(is_down).count();
+        budgets(world, pool)
+            .as_array()
+            .unwrap()
+            .iter()
+            .all(|budget| down < budget["nodes"].as_str().unwrap().parse().unwrap())
+    }
+
+    /// Lets the controller and Karpenter take turns, ten seconds apart.
+    pub fn run(&mut self, world: &mut World, seconds: usize) {
+        for _ in 0..seconds / 10 {
+            for _ in 0..2 {
+                Self::detect(world);
+                world.roll();
+            }
+            Self::detect(world);
+            self.disrupt(world);
+            world.roll();
+            world.pass(10);
+        }
+    }
+}
+
+pub fn budgets(world: &World, pool: &str) -> Value {
+    world.get(feed(POOL), pool)["spec"]["disruption"]["budgets"].clone()
+}

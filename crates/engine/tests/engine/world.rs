@@ -1,0 +1,293 @@
+//! A cluster in memory: JSON objects, a clock, and the engine's writes applied to them.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use jiff::{SignedDuration, Timestamp};
+use nodedrift_api::{GroupKind, decode};
+use nodedrift_engine::{
+    Feed, FeedState, Judgements, Op, Patience, Sight, Snapshot, Target, Verdict, Write,
+    control::{self, Control},
+    history, judge,
+    policy::Policy,
+    record,
+    spec::Schema,
+    value::version::ServerVersion,
+};
+use serde_json::{Value, json};
+
+pub type Kind = (&'static str, &'static str);
+
+pub const AKS: Kind = ("karpenter.azure.com", "AKSNodeClass");
+pub const EC2: Kind = ("karpenter.k8s.aws", "EC2NodeClass");
+pub const HCLOUD: Kind = ("karpenter.hetzner.cloud", "HCloudNodeClass");
+pub const HOST: Kind = ("nodedrift.dev", "HostNodeClass");
+pub const POOL: Kind = ("karpenter.sh", "NodePool");
+pub const TOY: Kind = ("example.com", "ToyNodeClass");
+
+pub const GRACE: SignedDuration = SignedDuration::from_secs(30);
+
+pub fn feed((group, kind): Kind) -> Feed {
+    Feed::Kind(GroupKind::new(group, kind))
+}
+
+pub fn condition(kind: &str, reason: &str, now: Timestamp) -> Value {
+    json!({"type": kind, "status": "True", "reason": reason, "lastTransitionTime": format!("{now:.0}")})
+}
+
+pub struct World {
+    pub snapshot: Snapshot,
+    pub judgements: Judgements,
+    pub now: Timestamp,
+    pub objects: BTreeMap<(Feed, String), Value>,
+    /// While false, the snapshot hears of nothing.
+    running: bool,
+    /// Counts every change.
+    pub version: u64,
+}
+
+impl World {
+    /// With a controller running, and a server at v1.34.3.
+    pub fn new() -> Self {
+        let mut world = Self::before_install();
+        world.start();
+        world
+    }
+
+    pub fn before_install() -> Self {
+        let mut snapshot = Snapshot::default();
+        snapshot.server = ServerVersion::settled("v1.34.3".parse().unwrap());
+        let now = "2026-03-02T12:00:00Z".parse().unwrap();
+        Self { snapshot, judgements: Judgements::new(), now, objects: BTreeMap::new(), running: false, version: 0 }
+    }
+
+    pub fn stop(&mut self) {
+        self.running = false;
+    }
+
+    /// A new process, which knows only what the cluster has stored.
+    pub fn start(&mut self) {
+        let old = std::mem::take(&mut self.snapshot);
+        let new = &mut self.snapshot;
+        (new.profiles, new.schemas, new.server, new.settings) = (old.profiles, old.schemas, old.server, old.settings);
+        new.clouds.access = old.clouds.access;
+        let feeds = [Feed::Claims, Feed::Nodes, Feed::Policies, Feed::Revisions, Feed::Control].into_iter();
+        new.feeds =
+            feeds.chain([AKS, EC2, HCLOUD, HOST, POOL, TOY].map(feed)).map(|feed| (feed, FeedState::Live)).collect();
+        (self.running, self.judgements) = (true, Judgements::new());
+        self.relist();
+    }
+
+    pub fn relist(&mut self) {
+        for key in self.objects.keys().cloned().collect::<Vec<_>>() {
+            self.show(&key, Sight::Listed);
+        }
+    }
+
+    pub fn set_schema(&mut self, (group, kind): Kind, spec: &Value) {
+        self.snapshot.schemas.insert(GroupKind::new(group, kind), Arc::new(Schema::new(spec)));
+    }
+
+    pub fn pass(&mut self, seconds: i64) {
+        self.now += SignedDuration::from_secs(seconds);
+    }
+
+    fn show(&mut self, key: &(Feed, String), sight: Sight) {
+        let (snapshot, name, now) = (&mut self.snapshot, key.1.as_str().into(), self.now);
+        match (&key.0, self.objects.get(key).map(Value::to_string)) {
+            _ if !self.running => {}
+            (Feed::Claims, Some(raw)) => _ = snapshot.put_claim(decode(&raw).unwrap(), sight),
+            (Feed::Claims, None) => snapshot.remove_claim(&name),
+            (Feed::Nodes, Some(raw)) => _ = snapshot.put_node(decode(&raw).unwrap()),
+            (Feed::Nodes, None) => _ = snapshot.remove_node(&name),
+            (Feed::Kind(kind), Some(raw)) => _ = snapshot.put_class(kind, &decode(&raw).unwrap(), sight, now),
+            (Feed::Kind(kind), None) => snapshot.remove_class(&kind.named(&name), sight, now),
+            (Feed::Policies, Some(raw)) => _ = snapshot.put_policy(Policy::read(&decode(&raw).unwrap())),
+            (Feed::Policies, None) => _ = snapshot.remove_policy(&name),
+            (Feed::Revisions, Some(raw)) => _ = snapshot.put_revision(decode(&raw).unwrap()),
+            (Feed::Revisions, None) => _ = snapshot.stored.remove(&name),
+            (Feed::Control, raw) => snapshot.control = raw.map(|raw| Control::read(decode(&raw).unwrap())),
+        }
+    }
+
+    /// Null if there is none.
+    pub fn get(&self, feed: Feed, name: &str) -> &Value {
+        self.objects.get(&(feed, name.to_owned())).unwrap_or(&Value::Null)
+    }
+
+    pub fn names(&self, feed: &Feed) -> Vec<String> {
+        self.objects.keys().filter(|(of, _)| of == feed).map(|(_, name)| name.clone()).collect()
+    }
+
+    /// Changes or creates an object, and keeps its metadata as the API server would.
+    pub fn update(&mut self, feed: Feed, name: &str, change: impl FnOnce(&mut Value)) {
+        self.version += 1;
+        let metadata = json!({"name": name, "uid": format!("uid-{}", self.version), "creationTimestamp": format!("{:.0}", self.now), "generation": 0});
+        let key = (feed, name.to_owned());
+        let object =
+            self.objects.entry(key.clone()).or_insert_with(|| json!({"apiVersion": "v1", "metadata": metadata}));
+        let spec = object["spec"].clone();
+        change(object);
+        let edited = object["spec"] != spec;
+        object["metadata"]["generation"] =
+            (object["metadata"]["generation"].as_i64().unwrap() + i64::from(edited)).into();
+        object["metadata"]["resourceVersion"] = self.version.to_string().into();
+        self.show(&key, Sight::Watched);
+    }
+
+    pub fn merge(&mut self, feed: Feed, name: &str, patch: &Value) {
+        self.update(feed, name, |object| json_patch::merge(object, patch));
+    }
+
+    pub fn delete(&mut self, feed: Feed, name: &str) {
+        let key = (feed, name.to_owned());
+        self.objects.remove(&key);
+        self.show(&key, Sight::Watched);
+    }
+
+    /// Patches the class `default` as a user would, which moves that user's `managedFields` time.
+    pub fn touch(&mut self, kind: Kind, patch: &Value) {
+        let mut patch = patch.clone();
+        patch["metadata"]["managedFields"] =
+            json!([{"manager": "kubectl", "operation": "Update", "time": self.now, "fieldsV1": {"f:spec": {}}}]);
+        self.merge(feed(kind), "default", &patch);
+    }
+
+    /// Creates the class `default`, or merges fields into its spec.
+    pub fn edit(&mut self, kind: Kind, spec: &Value) {
+        self.touch(kind, &json!({"spec": spec}));
+    }
+
+    /// Sets the status of the class `default`, with `ready` True for its generation.
+    pub fn publish(&mut self, kind: Kind, ready: &str, status: &Value) {
+        let (mut ready, mut status) = (condition(ready, ready, self.now), status.clone());
+        ready["observedGeneration"] = self.get(feed(kind), "default")["metadata"]["generation"].clone();
+        status["conditions"] = json!([ready]);
+        self.merge(feed(kind), "default", &json!({"status": status}));
+    }
+
+    /// A launched claim of the class `default`, with `extra` merged in, and its Ready amd64 Node.
+    pub fn launch(&mut self, name: &str, (group, kind): Kind, extra: &Value) {
+        let status =
+            json!({"nodeInfo": {"kubeletVersion": "v1.34.3"}, "conditions": [condition("Ready", "", self.now)]});
+        self.merge(Feed::Nodes, name, &json!({"status": status}));
+        let mut claim = json!({
+            "metadata": {"labels": {"kubernetes.io/arch": "amd64"}},
+            "spec": {"nodeClassRef": {"group": group, "kind": kind, "name": "default"}},
+            "status": {"nodeName": name, "conditions": (["Launched", "Initialized"].map(|kind| condition(kind, kind, self.now)))},
+        });
+        json_patch::merge(&mut claim, extra);
+        self.merge(Feed::Claims, name, &claim);
+    }
+
+    /// A class `default` with this spec, and one settled claim `a`.
+    pub fn with(kind: Kind, spec: &Value, claim: &Value) -> Self {
+        let mut world = Self::new();
+        world.edit(kind, spec);
+        world.launch("a", kind, claim);
+        world.reconcile();
+        world.pass(60);
+        world
+    }
+
+    pub fn set_kubelet(&mut self, node: &str, version: &str) {
+        self.merge(Feed::Nodes, node, &json!({"status": {"nodeInfo": {"kubeletVersion": version}}}));
+    }
+
+    pub fn annotate(&mut self, feed: Feed, name: &str, annotations: &Value) {
+        self.merge(feed, name, &json!({"metadata": {"annotations": annotations}}));
+    }
+
+    pub fn policy(&mut self, spec: &Value) {
+        self.merge(Feed::Policies, "prod", &json!({"spec": spec}));
+    }
+
+    /// Sets or removes a condition of a claim, as Karpenter would.
+    pub fn set_condition(&mut self, claim: &str, kind: &str, reason: Option<&str>) {
+        let now = self.now;
+        self.update(Feed::Claims, claim, |claim| {
+            let conditions = claim["status"]["conditions"].as_array_mut().unwrap();
+            conditions.retain(|condition| condition["type"] != kind);
+            conditions.extend(reason.map(|reason| condition(kind, reason, now)));
+        });
+    }
+
+    /// Returns whether the API server would have taken it.
+    pub fn apply(&mut self, write: &Write) -> bool {
+        let (feed, name) = match &write.target {
+            Target::Claim(name) => (Feed::Claims, &**name),
+            Target::Node(name) => (Feed::Nodes, &**name),
+            Target::Pool(name) => (feed(POOL), &**name),
+            Target::Policy(name) => (Feed::Policies, &**name),
+            Target::Revision(name) => (Feed::Revisions, &**name),
+            Target::Control => (Feed::Control, "nodedrift"),
+            Target::Pod { .. } => return false,
+        };
+        let version = &self.get(feed.clone(), name)["metadata"]["resourceVersion"];
+        match &write.op {
+            Op::Create(object) if version.is_null() => self.merge(feed, name, object),
+            Op::Merge(patch) if patch["metadata"]["resourceVersion"] == *version => self.merge(feed, name, patch),
+            Op::Patch(patch) | Op::PatchStatus(patch) if patch[0]["value"] == *version => {
+                let patch: json_patch::Patch = serde_json::from_value(patch.clone()).unwrap();
+                self.update(feed, name, |object| json_patch::patch(object, &patch).unwrap());
+            }
+            Op::Delete { version: wanted } if *version == *wanted.to_string() => self.delete(feed, name),
+            _ => return false,
+        }
+        true
+    }
+
+    pub fn judge(&mut self) {
+        let (snapshot, earlier) = (&self.snapshot, std::mem::take(&mut self.judgements));
+        let judged = snapshot.claims.iter().filter(|(_, claim)| !claim.meta.deleting).filter_map(|(name, claim)| {
+            Some((name.clone(), judge(snapshot, claim, earlier.get(name), Patience::For(GRACE), self.now)?))
+        });
+        self.judgements = judged.collect();
+    }
+
+    /// Does what the controller does short of rollouts, and returns how many conditions it wrote.
+    pub fn reconcile(&mut self) -> usize {
+        let mut conditions = 0;
+        for _ in 0..10 {
+            self.judge();
+            let snapshot = &self.snapshot;
+            let upkeep = history::upkeep(snapshot, self.now, GRACE);
+            let claims = snapshot.claims.iter().filter_map(|(name, claim)| {
+                let owns_drifted = !snapshot.karpenter_in_charge(claim);
+                record::stamp(snapshot, claim)
+                    .or_else(|| record::conditions(claim, self.judgements.get(name), owns_drifted, self.now))
+            });
+            let writes: Vec<_> =
+                upkeep.writes.into_iter().chain(claims).chain(control::publish(snapshot, "nodedrift")).collect();
+            for (class, revision) in &upkeep.forget {
+                self.snapshot.forget_revision(class, revision);
+            }
+            if writes.is_empty() {
+                return conditions;
+            }
+            conditions += writes.iter().filter(|write| self.apply(write) && write.purpose == "condition").count();
+        }
+        panic!("the controller never comes to rest");
+    }
+
+    /// The claim's recorded verdict, once the controller has come to rest.
+    pub fn verdict(&mut self, claim: &str) -> Verdict {
+        self.reconcile();
+        Verdict::recorded(&self.snapshot.claims[&claim.into()]).unwrap()
+    }
+
+    pub fn reason(&mut self, claim: &str) -> String {
+        self.verdict(claim).reason().to_owned()
+    }
+
+    /// As [`Self::verdict`], once any grace period is over.
+    pub fn lasting(&mut self, claim: &str) -> Verdict {
+        self.reconcile();
+        self.pass(31);
+        self.verdict(claim)
+    }
+
+    /// The findings as the message has them.
+    pub fn findings(&mut self, claim: &str) -> Vec<String> {
+        self.verdict(claim).findings.iter().map(ToString::to_string).collect()
+    }
+}

@@ -1,0 +1,132 @@
+use nodedrift_testkit::{AKS, Process, eventually, holds, paths, run};
+use serde_json::{Value, json};
+
+use super::{fleet, install, transcript};
+use crate::{assert_has, offline};
+
+#[tokio::test]
+async fn status_before_and_after_install() {
+    let cluster = fleet().await;
+    let saturdays = json!({"nodes": "1", "reasons": ["Drifted"], "schedule": "0 3 * * sat", "duration": "2h"});
+    cluster.patch(paths::POOLS, "general", json!({"spec": {"disruption": {"budgets": [saturdays]}}})).await;
+    let mut text = transcript(&cluster, &["status"]).await;
+    let _controller = install(&cluster).await;
+    cluster.cli(&["accept", "--all"]).await.exits(0);
+    cluster.in_sync("general-fine").await;
+    cluster.quiet().await;
+    for arguments in [
+        &["status", "--all"][..],
+        &["status", "-o", "name", "-l", "karpenter.sh/nodepool"],
+        &["status", "general-old", "-o", "json"],
+        &["status", "host", "-o", "yaml"],
+        &["status", "spare"],
+        &["doctor"],
+    ] {
+        text += &transcript(&cluster, arguments).await;
+    }
+    insta::assert_snapshot!(text.replace(env!("CARGO_PKG_VERSION"), "VERSION"));
+
+    // The chart's read-only role is enough, and gives the same answers.
+    for command in [&["status", "-o", "json"][..], &["explain", "general-old"]] {
+        let [admin, viewer] = [cluster.cli(command).await, cluster.cli(&[command, &["--as", "viewer"]].concat()).await];
+        assert_eq!((admin.stdout, admin.stderr), (viewer.stdout, viewer.stderr));
+    }
+    assert_has(&cluster.cli(&["status", "--as", "nobody"]).await.fails(), &["cannot list NodeClaims", "forbidden"]);
+    assert_has(&cluster.cli(&["status", "-o", "wide"]).await.exits(0), &["NODECLASS", "AKSNodeClass/default"]);
+}
+
+#[tokio::test]
+async fn explain_shows_each_check_the_diff_and_every_blocker() {
+    let cluster = fleet().await;
+    let _controller = install(&cluster).await;
+    cluster.edit_class(AKS, "default", json!({"maxPods": null, "osDiskSizeGB": 256, "tags": {"team": "a"}})).await;
+    cluster.protect_pod("web").await;
+    cluster.annotate(paths::PODS, "web", json!({"karpenter.sh/do-not-disrupt": "true"})).await;
+    cluster.annotate(paths::NODES, "general-fine", json!({"karpenter.sh/do-not-disrupt": "true"})).await;
+    cluster
+        .patch(
+            paths::NODES,
+            "general-old/status",
+            json!([{"op": "replace", "path": "/status/conditions/0/status", "value": "False"}]),
+        )
+        .await;
+    cluster
+        .patch(
+            paths::POOLS,
+            "general",
+            json!({"spec": {"disruption": {"budgets": [{"nodes": "0", "reasons": ["Drifted"]}, {"nodes": "1"}]}}}),
+        )
+        .await;
+    cluster.add_policy("prod", json!({"action": "Remediate"})).await;
+    cluster.quiet().await;
+    let mut text = String::new();
+    for name in ["general-fine", "nodeclaim/general-new", "nothing"] {
+        text += &transcript(&cluster, &["explain", name]).await;
+    }
+    insta::assert_snapshot!(text);
+}
+
+#[tokio::test]
+async fn it_behaves_in_a_pipeline_and_text_stays_text() {
+    const HOSTILE: &str = "\u{1b}]0;title\u{7}\u{9b}2J\u{202e}|`<b>@team";
+    let cluster = fleet().await;
+    let _controller = install(&cluster).await;
+    let mut watch =
+        Process::spawn(&mut cluster.nodedrift(&["status", "--watch", "-o", "name"]), cluster.dir().join("watch.log"));
+    eventually(async || holds(watch.log().contains("general-old"), watch.log())).await;
+    assert!(!watch.log().contains("/host"));
+    let edit = cluster.file("edit.json", AKS.object("default", &json!({"maxPods": 30, "note": HOSTILE})).to_string());
+    let mut outputs = vec![cluster.cli(&["plan", "-f", &edit, "-o", "markdown"]).await.exits(1)];
+    assert_has(&outputs[0], &["`` note: absent -> \\u{1b}]0;title\\u{7}\\u{9b}2J\\u{202e}\\|`<b>@team ``"]);
+    cluster.edit_class(AKS, "default", json!({"note": HOSTILE})).await;
+    eventually(async || holds(watch.log().contains("/host"), watch.log())).await;
+    watch.kill();
+
+    for arguments in
+        [&["status"][..], &["explain", "host"], &["status", "-o", "yaml"], &["status", "host", "-o", "json"]]
+    {
+        outputs.push(cluster.cli(arguments).await.exits(0));
+    }
+    assert!(
+        outputs.iter().all(|text| text.contains("title") && !text.contains(['\u{1b}', '\u{7}', '\u{9b}', '\u{202e}'])),
+        "{outputs:?}"
+    );
+    assert_eq!(outputs[4].parse::<Value>().unwrap()["items"][0]["findings"][0]["expected"], HOSTILE);
+
+    let coloured = async |env: &[&str]| {
+        let mut command = cluster.nodedrift(&["explain", "host"]);
+        command.envs(env.iter().map(|name| (name, "1")));
+        run(command, "").await.exits(0).contains("\u{1b}[32m  + note")
+    };
+    assert!(coloured(&["CLICOLOR_FORCE"]).await && !coloured(&["CLICOLOR_FORCE", "NO_COLOR"]).await);
+
+    let (reader, writer) = std::io::pipe().unwrap();
+    drop(reader);
+    let closed = cluster.nodedrift(&["status"]).stdout(writer).output().unwrap();
+    assert!(closed.status.success() && closed.stderr.is_empty(), "{closed:?}");
+    assert_has(&cluster.cli(&["wait", "-l", "no=such"]).await.fails(), &["no NodeClaims match"]);
+}
+
+#[tokio::test]
+async fn it_is_a_kubectl_plugin_with_contexts_and_exec_credentials() {
+    let cluster = fleet().await;
+    let pem = std::fs::read_to_string(cluster.dir().join("admin.pem")).unwrap();
+    let (certificate, key) = pem.split_at(pem.rfind("-----BEGIN").unwrap());
+    let api_version = "client.authentication.k8s.io/v1";
+    let credential = json!({"apiVersion": api_version, "kind": "ExecCredential", "status": {"clientCertificateData": certificate, "clientKeyData": key}});
+    let mut config: Value = std::fs::read_to_string(cluster.kubeconfig()).unwrap().parse().unwrap();
+    config["users"][0]["user"] = json!({"exec": {"apiVersion": api_version, "command": "cat", "args": [cluster.file("credential", credential.to_string())], "interactiveMode": "Never"}});
+    config["current-context"] = "elsewhere".into();
+    std::os::unix::fs::symlink(crate::BINARY, cluster.dir().join("kubectl-drift")).unwrap();
+
+    let kubectl = async |arguments: &[&str]| {
+        let mut command = cluster.command(nodedrift_testkit::tool("kubectl"));
+        command.arg("drift").args(arguments).env("PATH", format!("{}:/usr/bin:/bin", cluster.dir().display()));
+        run(command, "").await
+    };
+    let file = cluster.file("exec.kubeconfig", config.to_string());
+    assert_has(&kubectl(&["status", "--kubeconfig", &file, "--context", "test"]).await.exits(0), &["general-old"]);
+    assert_has(&kubectl(&["status", "--kubeconfig", &file]).await.fails(), &["elsewhere"]);
+    assert_has(&kubectl(&["plan", "--help"]).await.exits(0), &["Usage: kubectl drift plan", "Examples:"]);
+    assert_has(&run(offline(&["completions", "bash"]), "").await.exits(0), &["--kubernetes-version"]);
+}

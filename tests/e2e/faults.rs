@@ -1,0 +1,283 @@
+//! Edits and churn under seeded faults. `make soak` runs more rounds.
+//!
+//! Each edit of the class `moving` is to a new value, so a claim is clean until the edit after its
+//! launch and drifted for good after that. That is all the checker needs to know.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
+
+use fastrand::Rng;
+use futures::StreamExt;
+use nodedrift_testkit::{
+    AKS, Cluster, Controller, HCLOUD, Link, Machine, Proxy,
+    cloud::{Azure, Fault, Hetzner},
+    condition, eventually, holds,
+    karpenter::Karpenter,
+    linger, paths,
+};
+use serde_json::{Value, json};
+use tokio::sync::Mutex;
+
+use crate::{OURS, cluster};
+
+const FAULTS: usize = 9;
+
+/// What is true, written down before it is made so.
+#[derive(Default)]
+struct Truth {
+    generation: u32,
+    /// Of each claim of `moving`.
+    launched_at: BTreeMap<String, u32>,
+    seen_drifted: BTreeSet<String>,
+    violations: Vec<String>,
+}
+
+impl Truth {
+    /// `None` for Karpenter's claims, whose drift is another test's subject.
+    fn is_drifted(&self, name: &str) -> Option<bool> {
+        match name.split('-').next()? {
+            "clean" => Some(false),
+            "stale" => Some(true),
+            _ => Some(*self.launched_at.get(name)? < self.generation),
+        }
+    }
+
+    fn check(&mut self, claim: &Value) {
+        let (name, ours) = (claim["metadata"]["name"].as_str().unwrap(), condition(claim, OURS));
+        let Some(is_drifted) = self.is_drifted(name) else { return };
+        let says_drifted = ours["status"] == "True";
+        let others = claim["metadata"]["annotations"]["example.com/theirs"] == "kept"
+            && (ours.is_null() || condition(claim, "Registered")["status"] == "True");
+        let broken = [
+            (says_drifted && !is_drifted, "a clean node is marked drifted"),
+            (!says_drifted && self.seen_drifted.contains(name), "a finding is lost"),
+            (!others, "somebody else's annotation or condition is changed"),
+        ];
+        self.violations.extend(
+            broken.iter().filter(|(broken, _)| *broken).map(|(_, promise)| format!("{promise}: {name} {ours}")),
+        );
+        self.seen_drifted.extend(says_drifted.then(|| name.to_owned()));
+    }
+}
+
+struct Replica {
+    controller: Controller,
+    proxy: Proxy,
+    /// Resident KiB when it was ready.
+    at_start: u32,
+}
+
+struct Bed {
+    rng: Rng,
+    truth: Arc<Mutex<Truth>>,
+    replicas: Vec<Replica>,
+    karpenter: Karpenter,
+    azure: Azure,
+    hetzner: Hetzner,
+    cluster: Cluster,
+}
+
+impl Bed {
+    async fn replica(&self) -> Replica {
+        let proxy = Proxy::to(self.cluster.plane.port).await;
+        let controller =
+            self.cluster.launcher().through(proxy.port).env(self.azure.env()).env(self.hetzner.env()).start().await;
+        Replica { at_start: controller.memory("RssAnon"), controller, proxy }
+    }
+
+    async fn launch(&self, machine: Machine) {
+        machine.annotation("example.com/theirs", "kept").launch(&self.cluster).await;
+    }
+
+    async fn populate(&self) {
+        let cluster = &self.cluster;
+        cluster.add_class(AKS, "steady", json!({})).await;
+        cluster.add_class(AKS, "moving", json!({"osDiskSizeGB": 100})).await;
+        cluster.add_class(HCLOUD, "steady", crate::cloud::hetzner::class()).await;
+        for (name, version) in [("stale-vm", "1.0.0"), ("clean-vm", "2.0.0"), ("clean-newest", "2.0.0")] {
+            let image = self.azure.publish(Azure::COMMUNITY, version);
+            self.launch(
+                cluster.machine(name, AKS, "steady").provider_id(&self.azure.put_vm(name, &image)).image(&image),
+            )
+            .await;
+        }
+        for (id, name) in [(1, "clean-server"), (2, "stale-server")] {
+            self.launch(cluster.machine(name, HCLOUD, "steady").provider_id(&self.hetzner.add_server(id))).await;
+        }
+        self.hetzner.change(2, "/public_net/firewalls", json!([]));
+        self.launch(cluster.machine("stale-kubelet", AKS, "steady").kubelet(&cluster.old_version())).await;
+        self.karpenter.add_pool("pool", 4).await;
+        cluster.add_policy("prod", json!({"selector": {"matchLabels": {"karpenter.sh/nodepool": "pool"}}, "action": "Remediate", "rollout": {"maxUnavailable": 2}})).await;
+    }
+
+    async fn churn(&mut self) {
+        for _ in 0..self.rng.usize(2..5) {
+            let (cluster, number) = (&self.cluster, self.rng.u32(..));
+            let mut truth = self.truth.lock().await;
+            match self.rng.u8(..7) {
+                0 | 1 => {
+                    truth.generation += 1;
+                    cluster.edit_class(AKS, "moving", json!({"osDiskSizeGB": 100 + truth.generation})).await;
+                }
+                2 => drop(cluster.edit_class(AKS, "steady", json!({"tags": {"round": number.to_string()}})).await),
+                3 => self.karpenter.edit_class("pool", number % 3 + 1).await,
+                _ => {
+                    let (name, generation) = (format!("moving-{number}"), truth.generation);
+                    if let Some(old) = self.rng.choice(truth.launched_at.keys()).filter(|_| truth.launched_at.len() > 6)
+                    {
+                        cluster
+                            .try_delete(paths::CLAIMS, old)
+                            .await
+                            .and(cluster.try_delete(paths::NODES, old).await)
+                            .ok();
+                    }
+                    truth.launched_at.insert(name.clone(), generation);
+                    self.launch(cluster.machine(&name, AKS, "moving")).await;
+                }
+            }
+            drop(truth);
+            linger(self.rng.f32()).await;
+        }
+    }
+
+    async fn fault(&mut self, which: usize) {
+        let leader = usize::from(self.replicas[1].controller.leads().await);
+        match which {
+            0 => {
+                self.replicas[leader].controller.kill();
+                self.churn().await;
+                self.replicas[leader] = self.replica().await;
+            }
+            1 => self.replicas[leader].proxy.set(Link::Cut),
+            2 => self.replicas[leader].proxy.set(Link::Stalled),
+            3 => self.cluster.plane.restart("kube-apiserver").await,
+            4 => {
+                // With a new watch cache and no history in etcd, no watch can resume.
+                self.replicas.iter().for_each(|replica| replica.proxy.set(Link::Stalled));
+                self.churn().await;
+                self.cluster.plane.compact().await;
+                self.cluster.plane.restart("kube-apiserver").await;
+            }
+            5 => {
+                self.cluster
+                    .deny_writes(
+                        "*",
+                        &["nodeclaims", "nodeclaims/status", "controllerrevisions", "driftpolicies/status"],
+                    )
+                    .await;
+            }
+            6 => self.cluster.delete(paths::REVISIONS, "").await,
+            7 => self.azure.expire_tokens(),
+            _ => {
+                let faults =
+                    [Fault::Throttle(2), Fault::Hang, Fault::Empty, Fault::Broken, Fault::Error(500, "InternalError")];
+                self.azure.state().fault = self.rng.choice(faults.clone());
+                self.hetzner.state().fault = self.rng.choice(faults);
+            }
+        }
+        self.churn().await;
+        linger(self.rng.f32() * if which <= 2 { 18.0 } else { 3.0 }).await;
+
+        if which == 5 {
+            self.cluster.allow_writes().await;
+        }
+        self.replicas.iter().for_each(|replica| replica.proxy.set(Link::Up));
+        self.azure.state().fault = None;
+        self.hetzner.state().fault = None;
+        self.churn().await;
+    }
+
+    /// Waits until every verdict is the true one, or says honestly that a launch was missed.
+    async fn settled(&self) -> BTreeMap<String, Value> {
+        eventually(async || {
+            let (claims, truth) = (self.cluster.try_list(paths::CLAIMS).await?, self.truth.lock().await);
+            let verdicts = claims.iter().map(|claim| {
+                let (name, ours) = (claim["metadata"]["name"].as_str().unwrap(), condition(claim, OURS));
+                let wanted = if truth.is_drifted(name) == Some(true) { "True" } else { "False" };
+                let missed = ours["reason"] == "BaselineUnknown" && !name.starts_with("stale");
+                let is_stamped = claim["metadata"]["annotations"]["nodedrift.dev/nodeclass-hash"].is_string();
+                holds(is_stamped && (ours["status"] == wanted || missed), format_args!("{name} is {ours}"))
+                    .map(|()| (name.to_owned(), ours["reason"].clone()))
+            });
+            verdicts.collect()
+        })
+        .await
+    }
+}
+
+fn setting(name: &str, default: u64) -> u64 {
+    std::env::var(name).map_or(default, |value| value.parse().expect("it is a number"))
+}
+
+#[tokio::test]
+async fn no_verdict_is_wrong_under_faults() {
+    let (seed, rounds) = (setting("NODEDRIFT_SEED", 1), setting("NODEDRIFT_ROUNDS", FAULTS as u64));
+    println!("seed {seed}, {rounds} rounds");
+    let (cluster, azure, hetzner) = (cluster().await, Azure::start().await, Hetzner::start().await);
+    let truth = Arc::new(Mutex::new(Truth::default()));
+    let (checker, mut claims) = (truth.clone(), cluster.watch_claims().boxed());
+    let watch = tokio::spawn(async move {
+        while let Some(claim) = claims.next().await {
+            checker.lock().await.check(&claim);
+        }
+    });
+    let mut bed = Bed {
+        rng: Rng::with_seed(seed),
+        truth,
+        replicas: Vec::new(),
+        karpenter: Karpenter::stand_in(&cluster),
+        azure,
+        hetzner,
+        cluster,
+    };
+    bed.populate().await;
+    bed.replicas = vec![bed.replica().await, bed.replica().await];
+    bed.settled().await;
+
+    let mut deck = Vec::new();
+    for round in 0..rounds {
+        if deck.is_empty() {
+            deck.extend(0..FAULTS);
+            bed.rng.shuffle(&mut deck);
+        }
+        let which = deck.pop().unwrap();
+        bed.fault(which).await;
+        let resident: Vec<_> = bed.replicas.iter().map(|replica| replica.controller.memory("RssAnon")).collect();
+        println!("round {round}: fault {which}, {resident:?} KiB, {} replaced", bed.karpenter.world().disrupted.len());
+        assert_eq!(bed.truth.lock().await.violations, [""; 0], "seed {seed}");
+        assert!(bed.karpenter.world().most_at_once <= 2, "seed {seed}: maxUnavailable");
+        assert!(
+            bed.replicas.iter().zip(resident).all(|(replica, now)| now < replica.at_start + 12 * 1_024),
+            "seed {seed}: memory grows"
+        );
+    }
+    bed.settled().await;
+    bed.cluster.quiet().await;
+    let verdicts = bed.settled().await;
+    watch.abort();
+    assert_eq!(bed.truth.lock().await.violations, [""; 0], "seed {seed}");
+
+    // A fresh run: no conditions, and a new process.
+    for replica in bed.replicas.drain(..) {
+        replica.controller.stop().await;
+    }
+    for claim in bed.cluster.list(paths::CLAIMS).await {
+        let others: Vec<_> = claim["status"]["conditions"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .filter(|c| c["type"] != OURS && c["type"] != "Drifted")
+            .collect();
+        bed.cluster
+            .patch(
+                paths::CLAIMS,
+                &format!("{}/status", claim["metadata"]["name"].as_str().unwrap()),
+                json!({"status": {"conditions": others}}),
+            )
+            .await;
+    }
+    let _fresh = bed.replica().await;
+    assert_eq!(bed.settled().await, verdicts, "seed {seed}");
+}

@@ -1,0 +1,188 @@
+//! A real kubelet and containerd, kept off this machine by user, network, mount and PID namespaces.
+
+use std::{fs, io::Write, path::PathBuf, process::Command};
+
+use nodedrift_agent::Config;
+use nodedrift_testkit::{Cluster, Process, condition, eventually, holds, paths, run, tool};
+use serde_json::{Value, json};
+
+use super::mirror::Mirror;
+use crate::BINARY;
+
+pub const NODE: &str = "host-1";
+pub const OLD: &str = "kubelet@1.33.4";
+pub const NEW: &str = "kubelet@1.34.3";
+
+const INSIDE: &str = "NODEDRIFT_IN_NAMESPACES";
+const UNSHARE: [&str; 8] =
+    ["--user", "--map-root-user", "--net", "--mount", "--pid", "--fork", "--mount-proc", "--kill-child"];
+const SET_UP: &str = r#"set -e
+PATH=$PATH:/usr/sbin:/sbin
+ip link set lo up
+for path in /proc/sys /sys/fs/cgroup; do mount --rbind $path $path; mount -o remount,bind,ro $path; done
+for path in /run /var/log /var/lib; do mount -t tmpfs tmpfs $path; done
+"$@""#;
+
+/// Runs the calling test again inside the namespaces, where it then runs `test`.
+pub fn in_namespaces(test: impl AsyncFnOnce()) {
+    if std::env::var_os(INSIDE).is_some() {
+        return tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap().block_on(Box::pin(test()));
+    }
+    let name = std::thread::current().name().unwrap().to_owned();
+    let unshare = || {
+        let mut command = Command::new("unshare");
+        command.args(UNSHARE).args(["sh", "-c", SET_UP, "sh"]);
+        command
+    };
+    if !unshare().arg("true").output().is_ok_and(|output| output.status.success()) {
+        assert!(
+            std::env::var_os("CI").is_none(),
+            "CI must be able to make user, network, mount and PID namespaces, and have `ip`"
+        );
+        // Past the harness, which hides what a passing test prints.
+        let notice =
+            format!("\n*** SKIPPED {name}: this machine cannot make the namespaces that a real kubelet needs ***\n");
+        return std::io::stderr().write_all(notice.as_bytes()).unwrap();
+    }
+    // There is no network inside.
+    for name in ["etcd", "kube-apiserver@1.34.3", "kubectl", "helm", "containerd", OLD, NEW] {
+        tool(name);
+    }
+    let output = unshare()
+        .arg(std::env::current_exe().unwrap())
+        .args([&name, "--exact"])
+        .env(INSIDE, "1")
+        .env("NO_PROXY", "*")
+        .output()
+        .unwrap();
+    let text = String::from_utf8_lossy(&output.stdout) + String::from_utf8_lossy(&output.stderr);
+    assert!(output.status.success() && text.contains("1 passed"), "{text}");
+}
+
+pub struct Host {
+    pub mirror: Mirror,
+    /// The agent's configuration.
+    pub settings: Value,
+    _containerd: Process,
+    pub cluster: Cluster,
+}
+
+impl Host {
+    /// A Ready Node on kubelet 1.33.4, under an API server at 1.34.3.
+    pub async fn start() -> Self {
+        let cluster = Cluster::bare(BINARY, "kube-apiserver@1.34.3").await;
+        cluster.install_karpenter_crds().await;
+        cluster.install_chart(&["inPlaceRepair.enabled=true"]).await;
+        let network = cluster.file("cni/loopback.conf", r#"{"cniVersion": "0.3.1", "name": "lo", "type": "loopback"}"#);
+        let containerd = format!(
+            "version = 2\nroot = '/var/lib/containerd'\nstate = '/run/containerd'\ndisabled_plugins = ['io.containerd.internal.v1.opt']\n\
+             [plugins.'io.containerd.grpc.v1.cri']\ncontainerd.snapshotter = 'native'\ncni.conf_dir = '{}'\n",
+            network.trim_end_matches("/loopback.conf")
+        );
+        let containerd = Process::spawn(
+            cluster.command(tool("containerd")).args(["--config", &cluster.file("containerd.toml", containerd)]),
+            cluster.dir().join("containerd.log"),
+        );
+        let configuration = json!({
+            "apiVersion": "kubelet.config.k8s.io/v1beta1", "kind": "KubeletConfiguration", "address": "127.0.0.1",
+            "authentication": {"x509": {"clientCAFile": cluster.dir().join("ca.pem")}},
+            "featureGates": {"KubeletInUserNamespace": true}, "cgroupsPerQOS": false, "enforceNodeAllocatable": ["none"], "failSwapOn": false,
+            "makeIPTablesUtilChains": false, "localStorageCapacityIsolation": false, "volumePluginDir": "/var/lib/plugins", "kubeReserved": {"cpu": "100m"},
+        });
+
+        let kubeconfig = cluster.plane.kubeconfig_for(&format!("system:node:{NODE}"), Some("system:nodes"));
+        let flags = format!(
+            "--config={} --config-dir=/var/lib/drop-ins --kubeconfig={} --hostname-override={NODE} --node-ip=127.0.0.1",
+            cluster.file("kubelet.json", configuration.to_string()),
+            kubeconfig.display()
+        );
+        // What a service manager would do. The kubelet is ended by the ID that starting it gave.
+        let running = r#"[ -s /run/kubelet.pid ] && grep -qs kubelet "/proc/$(cat /run/kubelet.pid)/cmdline""#;
+        let start = format!(
+            "{running} || {{ /var/lib/bin/kubelet {flags} >>/var/log/kubelet.log 2>&1 & echo $! >/run/kubelet.pid; }}"
+        );
+        let stop = format!("while {running}; do kill \"$(cat /run/kubelet.pid)\"; sleep 0.1; done");
+        let mirror = Mirror::start().await;
+        let settings = json!({
+            "nodeName": NODE, "kubeconfig": kubeconfig,
+            "kubelet": {"binary": "/var/lib/bin/kubelet", "dropInDir": "/var/lib/drop-ins", "startTimeout": "90s"},
+            "download": {"baseUrl": mirror.server.url},
+            "commands": {"start": ["sh", "-c", start], "stop": ["sh", "-c", stop]},
+            "intervals": {"status": "1s", "health": "1s", "drift": "1s"},
+        });
+        ["/var/lib/bin", "/var/lib/drop-ins"].map(fs::create_dir).into_iter().for_each(Result::unwrap);
+        eventually(async || holds(fs::exists("/run/containerd/containerd.sock").unwrap(), containerd.log())).await;
+        let host = Self { mirror, settings, _containerd: containerd, cluster };
+        host.reset().await;
+        host
+    }
+
+    pub fn binary() -> PathBuf {
+        "/var/lib/bin/kubelet".into()
+    }
+
+    pub fn config(&self) -> Config {
+        Config::parse(&self.settings.to_string()).unwrap()
+    }
+
+    pub async fn service(&self, verb: &str) {
+        let mut command = self.cluster.command("sh");
+        command.args(["-c", self.settings["commands"][verb][2].as_str().unwrap()]);
+        run(command, "").await.exits(0);
+    }
+
+    /// Back to kubelet 1.33.4 with no drop-in and no journal.
+    pub async fn reset(&self) {
+        self.service("stop").await;
+        for file in [
+            Self::binary(),
+            self.config().state_dir.join("journal.json"),
+            "/var/lib/drop-ins/99-nodedrift.conf".into(),
+            "/var/lib/kubelet/cpu_manager_state".into(),
+        ] {
+            fs::remove_file(file).ok();
+        }
+        fs::copy(tool(OLD), Self::binary()).unwrap();
+        self.service("start").await;
+        self.runs("v1.33.4").await;
+    }
+
+    /// Waits until a kubelet of this version is serving and its Node is Ready. Returns its configuration.
+    pub async fn runs(&self, version: &str) -> Value {
+        let cluster = nodedrift_agent::Cluster::new(&self.config());
+        eventually(async || {
+            let log = fs::read_to_string("/var/log/kubelet.log").unwrap_or_default();
+            let tail: Vec<_> = log.lines().rev().take(10).collect();
+            let node = self.cluster.try_get(paths::NODES, NODE).await.unwrap_or_default();
+            holds(
+                node["status"]["nodeInfo"]["kubeletVersion"] == version
+                    && condition(&node, "Ready")["status"] == "True",
+                format_args!("{}\n{tail:#?}", node["status"]),
+            )?;
+            cluster.configuration().await.map_err(|error| format!("{error}\n{tail:#?}"))
+        })
+        .await
+    }
+
+    pub fn agent(&self) -> Process {
+        let file = self.cluster.file("agent.yaml", self.settings.to_string());
+        let mut command = self.cluster.nodedrift(&["agent", "--config", &file]);
+        // It has no way to the administrator's kubeconfig, and finds any stand-in for the Arc agent.
+        command
+            .env_remove("KUBECONFIG")
+            .env("PATH", format!("{}:{}", self.cluster.dir().display(), std::env::var("PATH").unwrap()));
+        let mut agent = Process::spawn(&mut command, self.cluster.dir().join("agent.log"));
+        agent.telling = true;
+        agent
+    }
+
+    /// Waits until the status file passes a test.
+    pub async fn status(&self, test: impl Fn(&Value) -> bool) -> Value {
+        eventually(async || {
+            let status =
+                fs::read_to_string(self.config().status_file).map_err(|error| error.to_string())?.parse().unwrap();
+            holds(test(&status), &status).map(|()| status)
+        })
+        .await
+    }
+}

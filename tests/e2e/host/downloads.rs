@@ -1,0 +1,113 @@
+use std::fs;
+
+use nodedrift_agent::{
+    Config,
+    repair::{Journal, Repair},
+};
+use nodedrift_api::agent::{Request, State};
+use nodedrift_testkit::{repository, run, tool};
+use tar::EntryType::{Regular, Symlink};
+
+use super::{
+    bed::{Host, NEW, in_namespaces},
+    mirror::{dud, tarball},
+};
+use crate::{assert_has, offline};
+
+const MEMBER: &str = "kubernetes/node/bin/kubelet";
+
+pub fn upgrade() -> Request {
+    Request { id: "test".to_owned(), kubernetes_version: Some("1.34.3".to_owned()), kubelet: None }
+}
+
+async fn attempt(host: &Host) -> Journal {
+    Repair::begin(&host.config(), upgrade(), None).unwrap().finish().await.unwrap();
+    Journal::load(&host.config()).unwrap().unwrap()
+}
+
+#[test]
+fn a_bad_download_never_touches_the_running_kubelet() {
+    in_namespaces(async || {
+        let mut host = Host::start().await;
+        let process = fs::read("/run/kubelet.pid").unwrap();
+        let fails = async |host: &Host, cause: &str| {
+            let journal = attempt(host).await;
+            assert_has(&journal.message, &[cause, "nothing was changed"]);
+            assert_eq!((journal.state, fs::read_dir("/var/lib/bin").unwrap().count()), (State::Failed, 1));
+        };
+        fails(&host, "HTTP 404").await;
+        host.mirror.offer_with(&"0".repeat(64), dud("1.34.3")).await;
+        fails(&host, "the checksum of").await;
+        host.mirror.offer_with("<html>Sign in</html>", dud("1.34.3")).await;
+        fails(&host, "has no SHA-256").await;
+        host.mirror.offer(dud("1.34.2")).await;
+        fails(&host, "is kubelet v1.34.2, not 1.34.3").await;
+
+        host.settings["download"]["layout"] = "aks".into();
+        let whole = tarball(&[(MEMBER, Regular, &vec![0; 100_000])]);
+        for (archive, cause) in [
+            (whole[..50_000].to_vec(), "cannot unpack"),
+            (b"not an archive".to_vec(), "cannot unpack"),
+            (tarball(&[(MEMBER, Symlink, b"")]), "not a regular file"),
+            (
+                tarball(&[("../escaped", Regular, b"x"), ("/var/lib/escaped", Regular, b"x")]),
+                "it has no kubernetes/node/bin/kubelet",
+            ),
+        ] {
+            host.mirror.offer(archive).await;
+            fails(&host, cause).await;
+        }
+        assert!(!fs::exists("/var/lib/escaped").unwrap());
+
+        host.mirror
+            .offer(tarball(&[
+                ("kubernetes/node/bin/kubectl", Regular, b"x"),
+                (MEMBER, Regular, &fs::read(tool(NEW)).unwrap()),
+            ]))
+            .await;
+        let resize = async |size: &str| {
+            let mut mount = host.cluster.command("mount");
+            mount.args(["-o", &format!("remount,size={size}"), "/var/lib"]);
+            run(mount, "").await.exits(0)
+        };
+        resize(&(fs::metadata(Host::binary()).unwrap().len() + (20 << 20)).to_string()).await;
+        fails(&host, "No space left on device").await;
+        resize("2g").await;
+
+        let mirror =
+            std::mem::replace(&mut host.settings["download"]["baseUrl"], "http://user:hush@127.0.0.1:1".into());
+        fails(&host, "cannot download http://127.0.0.1:1/kubernetes/v1.34.3/binaries/").await;
+        host.runs("v1.33.4").await;
+        assert_eq!(fs::read("/run/kubelet.pid").unwrap(), process);
+
+        host.settings["download"]["baseUrl"] = mirror;
+        assert_eq!(attempt(&host).await.state, State::Succeeded);
+        host.runs("v1.34.3").await;
+    });
+}
+
+#[tokio::test]
+async fn the_sample_configuration_is_the_default_and_a_bad_one_is_refused() {
+    assert_eq!(
+        Config::parse(&fs::read_to_string(repository().join("config/agent/agent.yaml")).unwrap()).unwrap(),
+        Config::default()
+    );
+    assert_eq!(Config::parse("# nothing\n").unwrap(), Config::default());
+    let url = |yaml: &str| Config::parse(yaml).unwrap().download.urls("1.34.3").1.replace("arm64", "amd64");
+    assert_eq!(url("{}"), "https://dl.k8s.io/release/v1.34.3/bin/linux/amd64/kubelet.sha256");
+    assert_eq!(
+        url("download: {layout: aks}"),
+        "https://acs-mirror.azureedge.net/kubernetes/v1.34.3/binaries/kubernetes-node-linux-amd64.tar.gz.sha256"
+    );
+
+    for (yaml, complaint) in [
+        ("mode: remediate\nkubelets: {}\n", &["line 2", "kubelets"][..]),
+        ("mode: repair", &["self-managed"]),
+        ("kubelet: {binary: kubelet}", &["kubelet.binary must be an absolute path"]),
+        ("intervals: {drift: 0s}", &["more than zero"]),
+        ("commands: {stop: []}", &["commands.stop"]),
+        ("download: {baseUrl: 'http://mirror.invalid'}", &["download.baseUrl must be an https URL"]),
+    ] {
+        assert_has(&run(offline(&["agent", "--check", "--config", "-"]), yaml).await.fails(), complaint);
+    }
+}

@@ -1,0 +1,172 @@
+use std::os::unix::fs::PermissionsExt;
+
+use nodedrift_testkit::{HOST, condition, eventually, holds, paths, repository, tool};
+use serde_json::{Value, json};
+
+use super::{
+    adopted,
+    bed::{Host, NEW, NODE, in_namespaces},
+    mirror::dud,
+};
+use crate::assert_has;
+
+async fn back_in_service(host: &Host) {
+    let is_clear = |node: &Value| {
+        node["spec"]["unschedulable"].is_null()
+            && node["metadata"]["annotations"]["nodedrift.dev/repair-request"].is_null()
+    };
+    host.cluster.until(paths::NODES, NODE, is_clear).await;
+}
+
+#[test]
+fn a_real_kubelet_is_upgraded_and_given_all_eleven_settings() {
+    in_namespaces(async || {
+        let host = Host::start().await;
+        let cluster = &host.cluster;
+        host.mirror.offer(std::fs::read(tool(NEW)).unwrap()).await;
+        cluster.add_class(HOST, "hosts", json!({"nodeSelector": {}})).await;
+        let _agent = host.agent();
+
+        // Until the controller may repair, both the claim and the host say that this is why.
+        let controller = cluster.launcher().start().await;
+        let claim = &adopted(cluster).await;
+        cluster.verdict_saying(claim, "True", "K8sVersionDrift", "inPlaceRepair.enabled").await;
+        host.status(|status| status["waiting"].to_string().contains("inPlaceRepair.enabled")).await;
+        controller.stop().await;
+
+        // A minor version behind needs no policy.
+        let _controller = cluster.launcher().set("IN_PLACE_REPAIR", "true").start().await;
+        cluster.in_sync(claim).await;
+        host.runs("v1.34.3").await;
+        back_in_service(&host).await;
+
+        let sample: Value = serde_saphyr::from_str(
+            &std::fs::read_to_string(repository().join("config/samples/hostnodeclass-full.yaml")).unwrap(),
+        )
+        .unwrap();
+        assert_eq!(sample["spec"]["kubelet"].as_object().unwrap().len(), 11);
+        cluster.edit_class(HOST, "hosts", json!({"kubelet": sample["spec"]["kubelet"]})).await;
+        cluster.verdict(claim, "True", "KubeletConfigDrift").await;
+        assert_has(
+            &cluster.cli(&["explain", NODE]).await.exits(0),
+            &["- kubelet.podMaxPids: -1", "waiting (NoPolicy)"],
+        );
+        cluster.add_policy("hosts", json!({"action": "Remediate", "rollout": {"canary": {"soak": "1s"}}})).await;
+        cluster.until(paths::POLICIES, "hosts", |policy| condition(policy, "InSync")["status"] == "True").await;
+        back_in_service(&host).await;
+
+        let running = host.runs("v1.34.3").await;
+        let expected = json!({
+            "cpuManagerPolicy": "static", "cpuCFSQuota": false, "cpuCFSQuotaPeriod": "110ms", "imageGCHighThresholdPercent": 70, "imageGCLowThresholdPercent": 50,
+            "topologyManagerPolicy": "best-effort", "allowedUnsafeSysctls": ["net.*", "kernel.msg*"], "failSwapOn": false, "containerLogMaxSize": "20M",
+            "containerLogMaxFiles": 3, "podPidsLimit": 4096,
+        });
+        expected.as_object().unwrap().iter().for_each(|(name, value)| assert_eq!(running[name], *value, "{name}"));
+        let status = host.status(|status| status["kubeletSettings"] == expected && status["waiting"].is_null()).await;
+        assert_eq!(
+            [&status["kubeletVersion"], &status["kubeletReady"], &status["containerdRunning"]],
+            [&json!("1.34.3"), &json!("Ready"), &json!(true)]
+        );
+        assert_ne!(status["containerdVersion"], "unknown");
+    });
+}
+
+#[test]
+fn a_kubelet_that_will_not_start_is_rolled_back_and_halts_the_rollout() {
+    in_namespaces(async || {
+        let mut host = Host::start().await;
+        host.settings["kubelet"]["startTimeout"] = "20s".into();
+        host.mirror.offer(dud("1.34.3")).await;
+        let (cluster, agent) = (&host.cluster, host.agent());
+        cluster.add_class(HOST, "hosts", json!({"nodeSelector": {}, "kubelet": {"cpuManagerPolicy": "static"}})).await;
+        cluster.add_policy("hosts", json!({"action": "Remediate"})).await;
+        let _controller = cluster.launcher().set("IN_PLACE_REPAIR", "true").start().await;
+
+        let policy = cluster
+            .until(paths::POLICIES, "hosts", |policy| condition(policy, "Halted")["reason"] == "RepairFailed")
+            .await;
+        assert_has(&policy["status"]["rollout"]["halt"].to_string(), &["the kubelet does not answer; rolled back"]);
+        assert_eq!(host.runs("v1.33.4").await["cpuManagerPolicy"], "none");
+        back_in_service(&host).await;
+        cluster.quiet().await;
+        cluster.verdict(&adopted(cluster).await, "True", "K8sVersionDrift").await;
+        assert_eq!(agent.log().matches("step=Preflight").count(), 2, "it starts and ends once: {}", agent.log());
+    });
+}
+
+#[test]
+fn the_agent_watches_over_the_kubelet_and_refuses_what_it_should() {
+    in_namespaces(async || {
+        let mut host = Host::start().await;
+        let arc = host
+            .cluster
+            .file("azcmagent", "#!/bin/sh\necho '{\"status\": \"Connected\", \"resourceName\": \"edge-1\"}'\n");
+        std::fs::set_permissions(arc, PermissionsExt::from_mode(0o755)).unwrap();
+        let mut agent = host.agent();
+        host.status(|status| {
+            status["arcStatus"]["connected"] == true && status["lastUpdatedBy"] == "StatusCollectionLoop"
+        })
+        .await;
+        assert_has(
+            &host
+                .cluster
+                .cli(&["agent", "--config", &host.cluster.file("second.yaml", host.settings.to_string())])
+                .await
+                .fails(),
+            &["another agent"],
+        );
+        host.service("stop").await;
+        eventually(async || holds(agent.log().contains("the kubelet is back"), agent.log())).await;
+        host.runs("v1.33.4").await;
+
+        let answer = async |host: &Host, id: &str, version: &str| {
+            let request = json!({"id": id, "kubernetesVersion": version}).to_string();
+            host.cluster.annotate(paths::NODES, NODE, json!({"nodedrift.dev/repair-request": request})).await;
+            host.status(|status| status["repair"]["id"] == id && status["repair"]["state"] == "Failed").await["repair"]
+                ["message"]
+                .to_string()
+        };
+        assert_has(&answer(&host, "1", "1.34.3").await, &["not cordoned"]);
+        host.cluster.patch(paths::NODES, NODE, json!({"spec": {"unschedulable": true}})).await;
+        assert_has(&answer(&host, "2", "1.33.3").await, &["never downgrades"]);
+        assert_has(&answer(&host, "3", "1.35.0").await, &["newer than the API server"]);
+        assert_has(&answer(&host, "4", "../../etc").await, &["is not a version"]);
+        assert!(agent.terminate().await.success());
+        host.settings["mode"] = "self-managed".into();
+        let _agent = host.agent();
+        assert_has(&answer(&host, "5", "1.34.3").await, &["self-managed"]);
+    });
+}
+
+/// With the test in the agent's place, since a kubelet here cannot run pods.
+#[tokio::test]
+async fn a_drain_respects_disruption_budgets() {
+    let cluster = nodedrift_testkit::Cluster::start(crate::BINARY, &["inPlaceRepair.enabled=true"]).await;
+    cluster.machine("a", HOST, "hosts").kubelet(&cluster.old_version()).launch(&cluster).await;
+    cluster.add_class(HOST, "hosts", json!({})).await;
+    for (name, owner) in [("web", "ReplicaSet"), ("db", "StatefulSet"), ("cni", "DaemonSet")] {
+        cluster.add_pod(name, "a", Some(owner), json!([])).await;
+    }
+    cluster.protect_pod("db").await;
+    cluster
+        .annotate(
+            paths::NODES,
+            "a",
+            json!({"nodedrift.dev/agent-report": r#"{"agentVersion": "test", "mode": "remediate"}"#}),
+        )
+        .await;
+    let _controller = cluster.launcher().set("IN_PLACE_REPAIR", "true").start().await;
+
+    let explain = async || cluster.cli(&["explain", "a"]).await.stdout;
+    eventually(async || holds(explain().await.contains("pod default/db: Cannot evict pod"), explain().await)).await;
+    let node = cluster.get(paths::NODES, "a").await;
+    assert!(
+        node["spec"]["unschedulable"] == true
+            && node["metadata"]["annotations"]["nodedrift.dev/repair-request"].is_null()
+    );
+    cluster.delete("/apis/policy/v1/namespaces/default/poddisruptionbudgets", "db").await;
+    cluster
+        .until(paths::NODES, "a", |node| node["metadata"]["annotations"]["nodedrift.dev/repair-request"].is_string())
+        .await;
+    assert_eq!(cluster.list(paths::PODS).await.iter().map(|pod| &pod["metadata"]["name"]).collect::<Vec<_>>(), ["cni"]);
+}
