@@ -10,10 +10,10 @@ ROUNDS ?= 60
 # The end-to-end tests mostly wait, so more run at once than there are cores.
 export RUST_TEST_THREADS ?= 4
 
-.PHONY: help build release demo test verify generate bench soak fuzz image dist
+.PHONY: help build release demo test test-karpenter verify generate bench soak fuzz image dist
 
 help: ## List the targets
-	@awk -F ':.*## ' '/^[a-z]+:.*## / { printf "  %-10s %s\n", $$1, $$2 }' Makefile
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  %-16s %s\n", $$1, $$2 }' Makefile
 
 build: ## Build for development
 	cargo build $(CARGO_FLAGS) --all-targets
@@ -22,7 +22,7 @@ release: ## Build the optimised binary
 	cargo build --locked --release --bin nodedrift
 
 demo: build ## Show drift on a real API server; KEEP=1 leaves it running
-	@$(TARGET)/debug/demo $(TARGET)/debug/nodedrift $(if $(KEEP),--keep)
+	@$(TARGET)/debug/examples/demo $(TARGET)/debug/nodedrift $(if $(KEEP),--keep)
 
 test: ## Run every test
 	cargo test $(CARGO_FLAGS) --no-fail-fast
@@ -34,7 +34,7 @@ endif
 
 verify: build ## Check formatting, lints, licences and generated files
 	cargo fmt --all --check
-	cargo clippy $(CARGO_FLAGS) --all-targets -- -D warnings
+	cargo clippy $(CARGO_FLAGS) --all-targets --features nodedrift-engine/fuzz -- -D warnings
 	"$$(hack/tools.sh shellcheck)" hack/*.sh .ci/run
 	"$$(hack/tools.sh cargo-deny)" --locked check --hide-inclusion-graph bans licenses sources
 	hack/generate.sh --check
@@ -43,13 +43,22 @@ generate: build ## Update the generated files
 	hack/generate.sh
 
 bench: build release ## Measure the release binary on NODES nodes
-	@$(TARGET)/debug/bench $(TARGET)/release/nodedrift $(NODES)
+	@$(TARGET)/debug/examples/bench $(TARGET)/release/nodedrift $(NODES)
 
 soak: ## Run the fault suite for ROUNDS rounds, from SEED or a random one
 	NODEDRIFT_ROUNDS=$(ROUNDS) NODEDRIFT_SEED=$(or $(SEED),$$$$) cargo test $(CARGO_FLAGS) --test e2e faults:: -- --nocapture
 
-fuzz: ## Fuzz the parsers for DURATION seconds; needs cargo-fuzz
-	RUSTC_BOOTSTRAP=1 cargo fuzz run --fuzz-dir tests/fuzz --sanitizer none parsers -- -max_total_time=$(or $(DURATION),300)
+fuzz: ## Fuzz the parsers for DURATION seconds; needs a C++ compiler
+	mkdir -p $(TARGET)/corpus
+	RUSTFLAGS="-Cpasses=sancov-module $(addprefix -Cllvm-args=-sanitizer-coverage-,level=4 inline-8bit-counters pc-table trace-compares)" \
+		cargo run --locked --target host-tuple -p nodedrift-engine --example fuzz --features fuzz,libfuzzer-sys/link_libfuzzer -- \
+		-max_total_time=$(or $(DURATION),300) -dict=tests/fuzz/words.dict -artifact_prefix=$(TARGET)/ $(TARGET)/corpus
+
+test-karpenter: build ## Run the rollout tests against the real Karpenter that KARPENTER_BIN names
+	@test -x "$(KARPENTER_BIN)" -a -d "$(UPSTREAM)" || { echo "set KARPENTER_BIN and UPSTREAM" >&2; exit 1; }
+	hack/tools.sh etcd kube-apiserver kubectl helm >/dev/null
+	NODEDRIFT_UPSTREAM=$(abspath $(UPSTREAM)) unshare --user --map-root-user --net sh -c \
+		'PATH=$$PATH:/sbin; ip link set lo up && cargo test $(CARGO_FLAGS) --offline --test e2e -- $(or $(TESTS),rollout::)'
 
 image: release ## Build an OCI image archive, with no daemon
 	@hack/image.sh $(TARGET)/release/nodedrift $(VERSION) dist/nodedrift-$(VERSION)-image.tar

@@ -313,6 +313,9 @@ spec:
                       requirements are ANDed.
                     type: object
                 type: object
+                x-kubernetes-validations:
+                - message: each operator must be In or NotIn with values, or Exists or DoesNotExist
+                  rule: "!has(self.matchExpressions) || self.matchExpressions.all(e, e.operator == 'In' || e.operator == 'NotIn' ? has(e.values) : e.operator == 'Exists' || e.operator == 'DoesNotExist')"
             type: object
           status:
             description: What the controller last saw and did.
@@ -435,6 +438,11 @@ spec:
                           items:
                             type: string
                           type: array
+                        tolerated:
+                          description: Drift that was not.
+                          items:
+                            type: string
+                          type: array
                       required:
                       - at
                       - claim
@@ -545,7 +553,7 @@ spec:
                           nullable: true
                           type: string
                         tolerated:
-                          description: Drift that it also had, and that this will not cure.
+                          description: "Drift that it also had, and that this will not cure: each a reason, or a reason and a field."
                           items:
                             type: string
                           type: array

@@ -175,6 +175,27 @@ impl Bench {
         took
     }
 
+    /// Ends with no controller running.
+    async fn takeovers(&self, mut leader: Controller) {
+        for signal in ["SIGTERM", "SIGKILL"] {
+            let standby = Launcher::stock(&self.cluster).env(self.azure.env()).start().await;
+            linger(3.0).await;
+            let began = Instant::now();
+            if signal == "SIGTERM" {
+                assert!(leader.terminate().await.success());
+            } else {
+                leader.kill();
+            }
+            while !standby.leads().await {
+                assert!(began.elapsed() < Duration::from_mins(5), "the standby did not take over");
+                linger(0.02).await;
+            }
+            row(&format!("Takeover after {signal}"), format_args!("{:.1?}", began.elapsed()));
+            leader = standby;
+        }
+        leader.stop().await;
+    }
+
     async fn run(mut self) {
         self.populate().await;
         let began = Instant::now();
@@ -200,7 +221,7 @@ impl Bench {
         self.cluster.verdict_saying("small-0", "True", "NodeClassDrift", "K8sVersionDrift").await;
         row("Writes after the API server restarts, for one change", self.cluster.quiet().await.len() - writes);
         row("Peak memory, first start and relist included", peak(&controller));
-        controller.stop().await;
+        self.takeovers(controller).await;
 
         let floor = self.floor().await;
         row(

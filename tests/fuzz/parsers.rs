@@ -25,7 +25,8 @@ libfuzzer_sys::fuzz_target!(|text: &str| {
         }
     }
     if let Ok(Report { settings: Some(running), .. }) = serde_json::from_str(text) {
-        let wanted = serde_json::json!({"cpuCfsQuotaPeriod": "1s", "containerLogMaxSizeMB": 1, "allowedUnsafeSysctls": []});
+        let wanted =
+            serde_json::json!({"cpuCfsQuotaPeriod": "1s", "containerLogMaxSizeMB": 1, "allowedUnsafeSysctls": []});
         settings::differences(&wanted, &running);
     }
 });

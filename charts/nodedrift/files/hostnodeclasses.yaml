@@ -210,6 +210,9 @@ spec:
                       requirements are ANDed.
                     type: object
                 type: object
+                x-kubernetes-validations:
+                - message: each operator must be In or NotIn with values, or Exists or DoesNotExist
+                  rule: "!has(self.matchExpressions) || self.matchExpressions.all(e, e.operator == 'In' || e.operator == 'NotIn' ? has(e.values) : e.operator == 'Exists' || e.operator == 'DoesNotExist')"
             type: object
         required:
         - spec

@@ -11,12 +11,14 @@ pub mod names;
 mod node;
 mod pod;
 pub mod policy;
+mod text;
 mod untyped;
 mod view;
 
 pub use claim::{Claim, ClassRef, Condition, GroupKind, Requirement};
-pub use meta::{Labels, Meta, Text};
+pub use meta::{Labels, Meta};
 pub use node::Node;
 pub use pod::Pod;
+pub use text::Text;
 pub use untyped::{Manager, Untyped};
 pub use view::{View, decode};

@@ -6,10 +6,7 @@ use serde::{
     de::{self, DeserializeOwned, MapAccess, Visitor},
 };
 
-use crate::names;
-
-/// An interned string. A fleet repeats the same labels and messages thousands of times.
-pub type Text = string_cache::DefaultAtom;
+use crate::{Text, names};
 
 /// Labels or annotations, sorted by key.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]

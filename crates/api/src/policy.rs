@@ -17,6 +17,13 @@ pub(crate) const DURATION: &str = r"^([0-9]+(\.[0-9]+)?(ms|s|m|h))+$";
 const FIELD_PATH: &str =
     r#"^([A-Za-z0-9_-]+|\*|\["([^"\\]|\\.)*"\])(\.([A-Za-z0-9_-]+|\*)|\[([0-9]+|\*|"([^"\\]|\\.)*")\])*$"#;
 
+/// The API server does not check a label selector inside a custom resource by itself.
+pub(crate) fn selector_rules() -> serde_json::Value {
+    let rule = "!has(self.matchExpressions) || self.matchExpressions.all(e, \
+        e.operator == 'In' || e.operator == 'NotIn' ? has(e.values) : e.operator == 'Exists' || e.operator == 'DoesNotExist')";
+    serde_json::json!([{"rule": rule, "message": "each operator must be In or NotIn with values, or Exists or DoesNotExist"}])
+}
+
 /// Tunes the drift checks of the NodeClaims that it selects, and paces their cure.
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
 #[kube(
@@ -42,6 +49,7 @@ pub struct DriftPolicySpec {
     /// Selects NodeClaims by their labels; all of them if absent. Of several policies that select a
     /// claim, the oldest wins.
     #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(extend("x-kubernetes-validations" = selector_rules()))]
     pub selector: Option<LabelSelector>,
     /// Observe only reports drift. Remediate also cures it.
     #[serde(default)]

@@ -18,8 +18,7 @@ use crate::{Error, Scope, Served};
 
 /// A page of Nodes is held three times over while it is decoded, and that is our peak memory.
 const PAGE: u32 = 100;
-/// A command is in a hurry, and memory is no concern of its.
-const PAGE_ONCE: u32 = 1_000;
+
 const PAGE_TIMEOUT: Duration = Duration::from_mins(1);
 /// Also how long a connection can be dead before we notice.
 const WATCH_SECONDS: u32 = 60;
@@ -136,8 +135,11 @@ impl Source {
     }
 
     async fn follow_as<T: View>(&self, resource: &ApiResource, wrap: fn(T) -> Object) -> Result<(), Error> {
-        let config =
-            watcher::Config::default().page_size(if self.scope.once { PAGE_ONCE } else { PAGE }).timeout(WATCH_SECONDS);
+        let mut config = watcher::Config::default().page_size(PAGE).timeout(WATCH_SECONDS);
+        if self.scope.once && matches!(self.feed, Feed::Claims | Feed::Nodes) {
+            // Whole and from the server's cache, which is three times as fast. A command can afford the memory.
+            config = watcher::Config { page_size: None, ..config.any_semantic() };
+        }
         let ours =
             || Api::namespaced_with(self.client.clone(), self.scope.namespace.as_deref().unwrap_or_default(), resource);
         let (api, config): (Api<Watched<T>>, _) = match self.feed {

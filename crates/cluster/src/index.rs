@@ -30,6 +30,8 @@ pub enum Touched {
 pub struct Index {
     pub snapshot: Snapshot,
     pub served: BTreeMap<GroupKind, Served>,
+    /// The stored revisions have been read.
+    has_history: bool,
     /// The names that each list in progress has shown.
     listed: BTreeMap<Feed, HashSet<Text>>,
 }
@@ -60,6 +62,15 @@ impl Index {
             if let Some(class) = class {
                 observer.want(Feed::Kind(class.group_kind()));
             }
+        }
+        if feed == Feed::Revisions && matches!(event, Event::ListEnded | Event::NotInstalled | Event::Down(_)) {
+            // An edit is dated against what was stored, so that must be known before the class is seen.
+            let is_whole = !matches!(event, Event::Down(_));
+            if observer.start_kinds() && is_whole && !self.has_history {
+                self.snapshot.reload_history();
+                observer.resync();
+            }
+            self.has_history |= is_whole;
         }
         match event {
             Event::Discovered(served) => {

@@ -44,6 +44,8 @@ pub struct Observer {
     updates: mpsc::Receiver<Update>,
     crds: Crds,
     resync: watch::Sender<()>,
+    /// Whether classes and pools may be listed yet.
+    kinds: watch::Sender<bool>,
     tasks: JoinSet<()>,
 }
 
@@ -64,6 +66,7 @@ impl Observer {
             updates,
             crds,
             resync: watch::Sender::new(()),
+            kinds: watch::Sender::new(false),
             tasks,
         };
         let kinds = snapshot.profiles.iter().map(|profile| Feed::Kind(profile.group_kind()));
@@ -81,10 +84,19 @@ impl Observer {
             let source =
                 Source { client: self.client.clone(), feed, scope: self.scope.clone(), updates: self.sender.clone() };
             let (crds, resync) = (self.crds.clone(), self.resync.subscribe());
+            let mut kinds = self.kinds.subscribe();
             self.tasks.spawn(async move {
+                if matches!(source.feed, Feed::Kind(_)) {
+                    kinds.wait_for(|may| *may).await.ok();
+                }
                 if absent { source.send(Event::NotInstalled).await } else { keep(source, crds, resync).await }
             });
         }
+    }
+
+    /// Returns whether they had been started before.
+    pub(crate) fn start_kinds(&self) -> bool {
+        self.kinds.send_replace(true)
     }
 
     /// Drops every connection and lists afresh, for when the network may have swallowed them.
@@ -148,6 +160,7 @@ async fn keep(source: Source, mut crds: Crds, mut resync: watch::Receiver<()>) {
         }
         tokio::select! {
             () = sleep(look_again.next().unwrap_or_default()) => {}
+            Ok(()) = resync.changed() => {}
             // Discovery trails the CRD by a moment, so we look several times.
             Ok(()) = crds.changed() => look_again = backoff(Duration::from_secs(30)),
         }

@@ -5,10 +5,15 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 use jiff::{SignedDuration, Timestamp};
 use nodedrift_api::{Claim, ClassRef, Text};
 use nodedrift_cluster::Touched;
-use nodedrift_engine::{Judgement, Judgements, Note, Patience, Snapshot, Status, Write, cloud::Query, judge, record};
+use nodedrift_engine::{
+    Judgement, Judgements, Note, Patience, Snapshot, Write,
+    cloud::Query,
+    judge,
+    record::{self, Drifted},
+};
 use tracing::warn;
 
-/// How often `Drifted` may be removed under us before we leave it to whoever does that.
+/// How often `Drifted` may be set or removed under us before we leave it to whoever does that.
 const MOST_REMOVALS: u8 = 3;
 
 #[derive(Default)]
@@ -57,13 +62,8 @@ impl Judging {
     pub fn is_recorded(&self, snapshot: &Snapshot, name: &Text) -> bool {
         snapshot.claims.get(name).zip(self.judgements.get(name)).is_some_and(|(claim, judgement)| {
             record::stamp(snapshot, claim).is_none()
-                && record::conditions(
-                    claim,
-                    Some(judgement),
-                    !snapshot.karpenter_in_charge(claim),
-                    Timestamp::UNIX_EPOCH,
-                )
-                .is_none()
+                && record::conditions(claim, Some(judgement), Drifted::on(snapshot, claim), Timestamp::UNIX_EPOCH)
+                    .is_none()
         })
     }
 
@@ -140,15 +140,13 @@ impl Judging {
         let lost = |fights: &HashMap<Text, Fight>| {
             fights.get(&claim.meta.uid).is_some_and(|fight| fight.removals >= MOST_REMOVALS)
         };
-        let owns_drifted = !snapshot.karpenter_in_charge(claim) && !lost(&self.fights);
-        let mut conditions = record::conditions(claim, judgement, owns_drifted, now);
+        let drifted = if lost(&self.fights) { Drifted::Theirs } else { Drifted::on(snapshot, claim) };
+        let mut conditions = record::conditions(claim, judgement, drifted, now);
 
         // Our own condition is right and `Drifted` is not, so somebody else has been at it.
-        let is_drifted = judgement.is_some_and(|judgement| judgement.verdict.status() == Status::Drifted);
-        if owns_drifted
-            && is_drifted
+        if drifted == Drifted::Ours
             && conditions.is_some()
-            && record::conditions(claim, judgement, false, now).is_none()
+            && record::conditions(claim, judgement, Drifted::Undecided, now).is_none()
         {
             let fight = self.fights.entry(claim.meta.uid.clone()).or_default();
             fight.removals += u8::from(std::mem::replace(&mut fight.version, claim.meta.version) != claim.meta.version);
@@ -169,4 +167,4 @@ impl Judging {
 }
 
 const CONTESTED: &str =
-    "another controller keeps removing the Drifted condition, so only nodedrift.dev/Drifted is kept on this claim";
+    "another controller keeps changing the Drifted condition, so only nodedrift.dev/Drifted is kept on this claim";

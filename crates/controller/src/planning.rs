@@ -15,6 +15,8 @@ const DUTY: u32 = 25;
 
 pub(crate) struct Planning {
     pub writes: VecDeque<Write>,
+    /// One of them had to give way to another write on its object.
+    pub overtaken: bool,
     due: Instant,
     /// The soonest that a change which is not urgent leads to a new plan.
     rested: Instant,
@@ -22,7 +24,7 @@ pub(crate) struct Planning {
 
 impl Planning {
     pub fn new() -> Self {
-        Self { writes: VecDeque::new(), due: Instant::now(), rested: Instant::now() }
+        Self { writes: VecDeque::new(), overtaken: false, due: Instant::now(), rested: Instant::now() }
     }
 
     pub fn soon(&mut self) {

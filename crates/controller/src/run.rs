@@ -300,6 +300,8 @@ impl Controller {
         if !matches!(write.purpose, "condition" | "stamp") {
             self.touch(touched);
             self.planning.soon();
+        } else if std::mem::take(&mut self.planning.overtaken) {
+            self.planning.soon();
         }
         // Whatever came up for the claim while this was in flight was passed over.
         if let Target::Claim(name) = write.target
@@ -394,7 +396,7 @@ impl Controller {
                 if self.writer.may_send(&write) {
                     self.writer.send(write, term);
                 } else {
-                    self.planning.soon();
+                    self.planning.overtaken = true;
                 }
             } else if let Some(name) = self.index.snapshot.is_live(&Feed::Claims).then(|| self.lanes.pop()).flatten() {
                 self.write_claim(&name, term);

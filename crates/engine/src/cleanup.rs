@@ -101,7 +101,9 @@ fn of_node(node: &Node) -> Option<(Write, String)> {
         return Some((repair::release(node, true)?, "lift our cordon".to_owned()));
     }
     // Karpenter copies a claim's annotations to its Node.
-    let annotations = ours(&node.meta);
+    let mut annotations = ours(&node.meta);
+    // A sick Node stays cordoned, and a later run must still know that the cordon is ours.
+    annotations.retain(|(key, _)| key != names::CORDONED);
     let write = Write::annotate("cleanup", Target::Node(node.meta.name.clone()), &node.meta, annotations.clone());
     (!annotations.is_empty()).then(|| (write, "remove our annotations".to_owned()))
 }

@@ -34,7 +34,7 @@ pub struct Judgement {
     pub recheck: Option<Timestamp>,
     /// The cloud lists that it rests on.
     pub queries: Vec<Query>,
-    /// Since when each check's change has been held back.
+    /// Since when each check's change has been held back. A time to come starts at the next judgement.
     held_since: Vec<(Check, Timestamp)>,
 }
 
@@ -151,7 +151,7 @@ impl Judging<'_> {
         let Some(drifted) = foreign_drifted(claim) else { return };
         if claim.annotation(names::HANDOFF).is_some() {
             // Our hand-off hides Karpenter's own reason. Its echo outlasts the take-back by a moment.
-            self.judgement.held_since.push((Check::Karpenter, self.now));
+            self.judgement.held_since.push((Check::Karpenter, Timestamp::MAX));
             return;
         }
         let is_word = |reason: &&str| {
@@ -171,6 +171,14 @@ impl Judging<'_> {
             self.recorded.is_some_and(|recorded| recorded.has_finding(check)) || self.held(Check::Karpenter).is_some();
         let advised =
             self.recorded.is_some_and(|recorded| recorded.advisories.iter().any(|(of, _)| *of == Check::Karpenter));
+        if !passed.contains(&check) {
+            // Our check is holding its last word, so this holds too.
+            self.judgement
+                .verdict
+                .findings
+                .extend(self.recorded.into_iter().flat_map(|recorded| recorded.findings_of(Check::Karpenter)).cloned());
+            self.judgement.unsure.push(Check::Karpenter);
+        }
         if !passed.contains(&check)
             || self.defer
             || (just_cured && !advised && self.holds(Check::Karpenter, self.grace))
@@ -188,7 +196,7 @@ impl Judging<'_> {
 
     /// Whether a change of this check is still held back. The first call starts its clock.
     fn holds(&mut self, check: Check, limit: SignedDuration) -> bool {
-        let since = self.held(check).unwrap_or(self.now);
+        let since = self.held(check).map_or(self.now, |since| since.min(self.now));
         self.judgement.held_since.push((check, since));
         let holds = self.now < since + limit;
         self.recheck_at(holds.then_some(since + limit));

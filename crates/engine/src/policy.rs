@@ -23,10 +23,9 @@ pub struct Policy {
     pub status: DriftPolicyStatus,
     /// What is wrong with it. A policy with problems starts nothing.
     pub problems: Vec<String>,
-    /// Its spec did not decode, so nothing may be concluded from it.
+    /// We cannot tell what it asks for, or of which claims, so it selects them all and nothing is concluded.
     pub unreadable: bool,
-    /// `None` if it is invalid, and so selects nothing.
-    pub selector: Option<Selector>,
+    pub selector: Selector,
     pub ignore: Vec<FieldPath>,
     pub min_age: Option<SignedDuration>,
     pub max_age: Option<SignedDuration>,
@@ -52,7 +51,7 @@ impl Policy {
             ..DriftPolicyStatus::default()
         });
         let mut policy = Self::new(object.meta.clone(), spec, status);
-        policy.unreadable = !problems.is_empty();
+        policy.unreadable |= !problems.is_empty();
         policy.problems.extend(problems);
         policy
     }
@@ -83,8 +82,8 @@ impl Policy {
             spec,
             status,
             problems,
-            unreadable: false,
-            selector,
+            unreadable: selector.is_none(),
+            selector: selector.unwrap_or_default(),
             ignore,
             min_age,
             max_age: max_age.filter(|age| !age.is_zero()),

@@ -137,9 +137,16 @@ pub fn stamp(snapshot: &Snapshot, claim: &Claim) -> Option<Write> {
         return None;
     }
     let stamps = missing_stamps(snapshot, claim);
-    let ready = !stamps.is_empty() && stamps.iter().all(|(revision, _)| snapshot.stored.contains_key(revision));
-    let annotations = stamps.into_iter().flat_map(|(_, annotations)| annotations);
-    ready.then(|| Write::annotate("stamp", Target::Claim(claim.meta.name.clone()), &claim.meta, annotations))
+    let ready = stamps.iter().all(|(revision, _)| snapshot.stored.contains_key(revision));
+    let mut annotations: Stamp =
+        stamps.into_iter().flat_map(|(_, annotations)| annotations).filter(|_| ready).collect();
+    // So that a report which goes missing is not taken for a host that never had an agent.
+    let has_agent = || snapshot.node_of(claim).is_some_and(|node| node.annotation(names::AGENT_REPORT).is_some());
+    if claim.annotation(names::HAS_AGENT).is_none() && has_agent() {
+        annotations.push((names::HAS_AGENT, Some("true".to_owned())));
+    }
+    (!annotations.is_empty())
+        .then(|| Write::annotate("stamp", Target::Claim(claim.meta.name.clone()), &claim.meta, annotations))
 }
 
 /// Settles `BaselineUnknown` on the operator's word that the node is as it should be.
@@ -166,18 +173,37 @@ pub fn foreign_drifted(claim: &Claim) -> Option<&Condition> {
     claim.condition(karpenter::DRIFTED).filter(|drifted| drifted.is_true() && Some(&drifted.message) != ours)
 }
 
+/// Who writes Karpenter's `Drifted` condition on a claim.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Drifted {
+    Ours,
+    /// One that we wrote before is taken away.
+    Theirs,
+    /// It is left as it is.
+    Undecided,
+}
+
+impl Drifted {
+    pub fn on(snapshot: &Snapshot, claim: &Claim) -> Self {
+        match snapshot.karpenter_in_charge(claim) {
+            _ if claim.pool().is_some() && !snapshot.is_known(&Feed::Kind(GroupKind::pool())) => Self::Undecided,
+            true => Self::Theirs,
+            false => Self::Ours,
+        }
+    }
+}
+
 /// Brings the claim's conditions in line with its judgement, or with none removes them.
-/// `owns_drifted` says whether Karpenter's `Drifted` is ours to write.
-pub fn conditions(claim: &Claim, judgement: Option<&Judgement>, owns_drifted: bool, now: Timestamp) -> Option<Write> {
+pub fn conditions(claim: &Claim, judgement: Option<&Judgement>, drifted: Drifted, now: Timestamp) -> Option<Write> {
     if claim.meta.deleting || judgement.is_some_and(|judgement| judgement.premature) {
         return None;
     }
     let verdict = judgement.map(|judgement| &judgement.verdict);
     let wanted = verdict.map(|verdict| (verdict.status().as_condition(), verdict.reason(), verdict.message()));
     let mut edits = vec![(names::CONDITION, wanted.clone())];
-    if owns_drifted {
+    if drifted == Drifted::Ours {
         edits.push((karpenter::DRIFTED, wanted.filter(|(status, ..)| *status == "True")));
-    } else if claim.is(karpenter::DRIFTED) && foreign_drifted(claim).is_none() {
+    } else if drifted == Drifted::Theirs && claim.is(karpenter::DRIFTED) && foreign_drifted(claim).is_none() {
         edits.push((karpenter::DRIFTED, None));
     }
 

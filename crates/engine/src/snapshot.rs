@@ -153,7 +153,7 @@ impl Snapshot {
 
     /// Every policy that selects these labels. The first one governs.
     pub fn policies_for<'a>(&'a self, labels: &'a Labels) -> impl Iterator<Item = &'a Policy> {
-        self.policies.iter().filter(|policy| policy.selector.as_ref().is_some_and(|selector| selector.matches(labels)))
+        self.policies.iter().filter(|policy| policy.selector.matches(labels))
     }
 
     /// Nodes that no claim accounts for.
@@ -279,6 +279,15 @@ impl Snapshot {
         });
         self.stored.insert(stored.meta.name.clone(), stored);
         news
+    }
+
+    /// Starts every history again from the stored revisions. The classes must then be listed afresh.
+    pub fn reload_history(&mut self) {
+        self.tracked.clear();
+        self.feeds.retain(|feed, _| !matches!(feed, Feed::Kind(_)));
+        for (revision, stored) in self.stored.values().filter_map(|stored| Some((stored.revision.clone()?, stored))) {
+            self.tracked.entry(revision.class.clone()).or_default().history.adopt(revision, &stored.epochs());
+        }
     }
 
     pub fn forget_revision(&mut self, class: &ClassRef, revision: &Text) {

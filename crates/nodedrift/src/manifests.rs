@@ -85,7 +85,8 @@ pub fn decode(bytes: &[u8]) -> Result<String> {
             anyhow!("line {line} is not valid UTF-8; save the file as UTF-8")
         })?,
     };
-    Ok(text.trim_start_matches('\u{feff}').to_owned())
+    // Files that were joined with `cat` have one each.
+    Ok(text.trim_start_matches('\u{feff}').replace("\n\u{feff}", "\n"))
 }
 
 pub fn parse(name: &str, text: &str) -> Result<Vec<Manifest>> {
@@ -112,6 +113,9 @@ fn documents(text: &str) -> Result<Vec<(u64, Value)>, String> {
         }
         Err(error) => error.render_with_formatter(&serde_saphyr::UserMessageFormatter),
     };
+    if let Some((_, place)) = error.split_once("limits breached: Depth").and_then(|(_, rest)| rest.split_once('}')) {
+        return Err(format!("it is nested deeper than the limit of {MAX_DEPTH} levels{place}"));
+    }
     if !text.trim_start().starts_with('{') || error.contains("duplicate") || error.contains("limit") {
         return Err(error);
     }

@@ -3,6 +3,7 @@
 use std::{fs, io::Write, path::PathBuf, process::Command};
 
 use nodedrift_agent::Config;
+use nodedrift_api::agent::Request;
 use nodedrift_testkit::{Cluster, Process, condition, eventually, holds, paths, run, tool};
 use serde_json::{Value, json};
 
@@ -97,7 +98,7 @@ impl Host {
             kubeconfig.display()
         );
         // What a service manager would do. The kubelet is ended by the ID that starting it gave.
-        let running = r#"[ -s /run/kubelet.pid ] && grep -qs kubelet "/proc/$(cat /run/kubelet.pid)/cmdline""#;
+        let running = r#"[ -s /run/kubelet.pid ] && [ -d "/proc/$(cat /run/kubelet.pid)" ]"#;
         let start = format!(
             "{running} || {{ /var/lib/bin/kubelet {flags} >>/var/log/kubelet.log 2>&1 & echo $! >/run/kubelet.pid; }}"
         );
@@ -162,6 +163,19 @@ impl Host {
             cluster.configuration().await.map_err(|error| format!("{error}\n{tail:#?}"))
         })
         .await
+    }
+
+    /// Cordons the Node and asks for a repair, as the controller would.
+    pub async fn ask(&self, request: Request) -> Request {
+        let annotations = json!({"nodedrift.dev/repair-request": json!(request).to_string()});
+        self.cluster
+            .patch(
+                paths::NODES,
+                NODE,
+                json!({"metadata": {"annotations": annotations}, "spec": {"unschedulable": true}}),
+            )
+            .await;
+        request
     }
 
     pub fn agent(&self) -> Process {

@@ -6,11 +6,11 @@ use nodedrift_agent::{
     status::Status,
 };
 use nodedrift_api::{agent::Request, host::KubeletSettings};
-use nodedrift_testkit::{eventually, holds, paths, repository, tool};
+use nodedrift_testkit::{eventually, holds, repository, tool};
 use serde_json::{Value, json};
 
 use super::{
-    bed::{Host, NEW, NODE, in_namespaces},
+    bed::{Host, NEW, in_namespaces},
     downloads::upgrade,
     mirror::dud,
 };
@@ -27,7 +27,7 @@ fn request() -> Request {
 async fn crash_after(host: &Host, impatient: &Config, steps: usize) -> Value {
     host.reset().await;
     let path = impatient.state_dir.join("journal.json");
-    let mut repair = Repair::begin(impatient, request(), None).unwrap();
+    let mut repair = Repair::begin(impatient, host.ask(request()).await, None).unwrap();
     let mut unrecorded = Vec::new();
     for _ in 0..steps {
         unrecorded = fs::read(&path).unwrap();
@@ -51,8 +51,7 @@ fn a_kill_at_any_step_ends_in_the_new_kubelet() {
 
         // And once with a real SIGKILL, with the kubelet stopped or about to be.
         host.reset().await;
-        let patch = json!({"metadata": {"annotations": {"nodedrift.dev/repair-request": json!(Request { id: "killed".to_owned(), ..request() }).to_string()}}, "spec": {"unschedulable": true}});
-        host.cluster.patch(paths::NODES, NODE, patch).await;
+        host.ask(Request { id: "killed".to_owned(), ..request() }).await;
         let mut agent = host.agent();
         eventually(async || holds(agent.log().contains(r#"repair="killed" step=Stop"#), agent.log())).await;
         agent.kill();

@@ -77,10 +77,13 @@ fn a_bad_download_never_touches_the_running_kubelet() {
         let mirror =
             std::mem::replace(&mut host.settings["download"]["baseUrl"], "http://user:hush@127.0.0.1:1".into());
         fails(&host, "cannot download http://127.0.0.1:1/kubernetes/v1.34.3/binaries/").await;
+        // A good download for a request that is no longer on the Node.
+        host.settings["download"]["baseUrl"] = mirror;
+        assert_has(&attempt(&host).await.message, &["withdrawn; nothing was changed"]);
         host.runs("v1.33.4").await;
         assert_eq!(fs::read("/run/kubelet.pid").unwrap(), process);
 
-        host.settings["download"]["baseUrl"] = mirror;
+        host.ask(upgrade()).await;
         assert_eq!(attempt(&host).await.state, State::Succeeded);
         host.runs("v1.34.3").await;
     });

@@ -3,11 +3,22 @@ use nodedrift_testkit::{
 };
 use serde_json::{Value, json};
 
-use super::helm;
+use super::{helm, helm_on};
 use crate::{BINARY, TOY, assert_has, cluster};
 
 const CLAIM_CRD: &str = "nodeclaims.karpenter.sh";
 const DEPLOYMENTS: &str = "/apis/apps/v1/namespaces/nodedrift/deployments";
+
+/// A copy of the chart with another CRD.
+async fn older_chart(cluster: &Cluster) -> String {
+    let mut copy = cluster.command("cp");
+    copy.arg("-R").arg(repository().join("charts/nodedrift")).arg(cluster.dir().join("older"));
+    nodedrift_testkit::run(copy, "").await.exits(0);
+    let crd = std::fs::read_to_string(cluster.dir().join("older/files/hostnodeclasses.yaml")).unwrap();
+    cluster
+        .file("older/files/hostnodeclasses.yaml", crd.replace("- hnc", "- older"))
+        .replace("/files/hostnodeclasses.yaml", "")
+}
 
 async fn life_cycle(tool: &str, with_karpenter: bool) {
     let cluster = Cluster::bare(BINARY, "kube-apiserver").await;
@@ -22,16 +33,15 @@ async fn life_cycle(tool: &str, with_karpenter: bool) {
             .ok()
     };
     let before = claim_crd().await;
-    assert_has(&helm(&cluster, tool, "install", &[]).await.exits(0), &["kubectl drift doctor"]);
+    let older = older_chart(&cluster).await;
+    assert_has(&helm_on(&cluster, tool, ("install", Some(&older)), &[]).await.exits(0), &["kubectl drift doctor"]);
     assert_eq!(claim_crd().await, before);
     eventually(async || cluster.try_create(&HOST.path(), &HOST.object("hosts", &json!({"nodeSelector": {}}))).await)
         .await;
 
     // An upgrade brings our CRDs up to date.
-    let columns = "/spec/versions/0/additionalPrinterColumns";
-    cluster.patch(paths::CRDS, &HOST.crd_name(), json!([{"op": "remove", "path": columns}])).await;
     helm(&cluster, tool, "upgrade", &["--set", "crds.nodeClaim=true"]).await.exits(0);
-    assert!(cluster.get(paths::CRDS, &HOST.crd_name()).await.pointer(columns).is_some());
+    assert_eq!(cluster.get(paths::CRDS, &HOST.crd_name()).await["spec"]["names"]["shortNames"], json!(["hnc"]));
     assert!(claim_crd().await.is_some() && (!with_karpenter || claim_crd().await == before));
 
     cluster.create(paths::NODES, cluster.machine("host", HOST, "").node).await;
@@ -235,6 +245,11 @@ async fn the_samples_apply_and_what_cannot_work_is_refused_by_name() {
         (HOST, json!({"kubernetesVersion": "1.34"}), "kubernetesVersion"),
         (HOST, json!({"image": {"id": "https://example.com/image"}}), "image.id"),
         (policy, json!({"rollout": {"maxUnavailable": "150%"}}), "maxUnavailable"),
+        (
+            policy,
+            json!({"selector": {"matchExpressions": [{"key": "a", "operator": "in", "values": ["b"]}]}}),
+            "each operator",
+        ),
         (policy, json!({"rollout": {"maxUnavailable": 0}}), "spec.paused"),
         (policy, window("0 2 * *", "UTC"), "five cron fields"),
         (policy, window("0 2 * * sat", "Not a zone"), "timeZone"),

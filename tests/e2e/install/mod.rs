@@ -8,10 +8,12 @@ use nodedrift_testkit::{Cluster, NAMESPACE, Output, repository, run, tool};
 
 /// Runs `helm VERB nodedrift CHART`, where `helm` names the tool.
 pub async fn helm(cluster: &Cluster, helm: &str, verb: &str, arguments: &[&str]) -> Output {
+    let chart = repository().join("charts/nodedrift");
+    helm_on(cluster, helm, (verb, chart.to_str().filter(|_| verb != "uninstall")), arguments).await
+}
+
+async fn helm_on(cluster: &Cluster, helm: &str, (verb, chart): (&str, Option<&str>), arguments: &[&str]) -> Output {
     let mut command = cluster.command(tool(helm));
-    command
-        .args([verb, "nodedrift", "--namespace", NAMESPACE])
-        .args((verb != "uninstall").then(|| repository().join("charts/nodedrift")))
-        .args(arguments);
+    command.args([verb, "nodedrift", "--namespace", NAMESPACE]).args(chart).args(arguments);
     run(command, "").await
 }

@@ -62,7 +62,13 @@ impl Repair {
         let Some(&step) = journal.steps.first().filter(|_| journal.state == State::Running) else { return false };
         let (began, undoing) = (Instant::now(), journal.undoing);
         info!(repair = journal.request.id, ?step, undoing, "step started");
-        let result = step.run(&self.config, &self.cluster, journal).await;
+        // The last moment at which nothing has to be undone.
+        let wanted = match step {
+            Step::Stop if !undoing => steps::still_wanted(&self.config, &self.cluster, &journal.request.id).await,
+            _ => Ok(()),
+        };
+        let untouched = wanted.is_err() || matches!(step, Step::Preflight | Step::Download | Step::Backup);
+        let result = if wanted.is_ok() { step.run(&self.config, &self.cluster, journal).await } else { wanted };
         let seconds = began.elapsed().as_secs_f32();
         journal.steps.remove(0);
 
@@ -78,7 +84,7 @@ impl Repair {
                         journal.end(State::Broken, format!("{}; the rollback failed too: {cause}", journal.message));
                     }
                     _ if undoing => journal.message = format!("{}; in the rollback, {cause}", journal.message),
-                    Step::Preflight | Step::Download | Step::Backup => {
+                    _ if untouched => {
                         journal.end(State::Failed, format!("{cause}; nothing was changed"));
                     }
                     _ => (journal.undoing, journal.steps, journal.message) = (true, ROLLBACK.into(), cause.to_string()),

@@ -3,6 +3,7 @@ use std::{
     time::Duration,
 };
 
+use nodedrift_api::{Node, agent::Request, names};
 use nodedrift_engine::{host::settings, value::Version};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -59,23 +60,41 @@ impl Step {
                 if let Some(drop_in) = &work.drop_in {
                     files::write(&config.drop_in(), &serde_json::to_vec_pretty(drop_in).doing("encode the drop-in")?)?;
                 }
-                reset_cpu_state(config, &work)?;
             }
             Self::Start => {
                 // After a reboot mid-repair, the service manager has started it on what was there then.
                 host::execute(&config.commands.stop, COMMAND_TIMEOUT).await.ok();
+                let reset = reset_cpu_state(config, &work);
                 host::execute(&config.commands.start, COMMAND_TIMEOUT).await?;
+                reset?;
             }
             Self::Confirm => {
                 let version = journal.request.kubernetes_version.as_ref().unwrap_or(&work.old_version);
-                confirm(config, cluster, version, Some(wanted_settings(journal)).filter(|_| work.drop_in.is_some()))
+                confirm(config, cluster, version, Some(wanted_settings(journal)).filter(|wanted| !wanted.is_null()))
                     .await?;
             }
-            Self::Restore => restore(config, &binaries, &work)?,
+            Self::Restore => restore(config, &binaries)?,
             Self::ConfirmRestored => confirm(config, cluster, &work.old_version, None).await?,
         }
         Ok(())
     }
+}
+
+/// A slow download or a crash can outlast the controller's patience, and pods may be back by now.
+pub(super) async fn still_wanted(config: &Config, cluster: &Cluster, id: &str) -> Result<()> {
+    let is_asked = |node: Node| {
+        node.unschedulable
+            && node.meta.annotations.json::<Request>(names::REPAIR_REQUEST).is_some_and(|request| request.id == id)
+    };
+    let answer = cluster
+        .node()
+        .await
+        .and_then(|node| is_asked(node).then_some(()).ok_or_else(|| Error("the request was withdrawn".to_owned())));
+    if answer.is_err() {
+        // We may have stopped it just before a crash.
+        host::execute(&config.commands.start, COMMAND_TIMEOUT).await?;
+    }
+    answer
 }
 
 /// The kubelet reads only names that end in `.conf`.
@@ -101,7 +120,13 @@ async fn preflight(config: &Config, cluster: &Cluster, journal: &Journal) -> Res
         }
         work.install = (wanted.numbers != installed.numbers).then(|| wanted.plain());
     }
+    // What an earlier repair set and this one does not mention stays as it is.
+    let earlier: Option<Value> =
+        files::read_if_there(&config.drop_in())?.and_then(|text| serde_json::from_str(&text).ok());
+    let version = work.install.as_ref().map_or(Ok(installed), |version| version.parse()).map_err(Error)?;
     if journal.request.kubelet.is_none() {
+        // Another version may need other feature gates for the same settings.
+        work.drop_in = earlier.map(|earlier| settings::drop_in(&Value::Null, &earlier, &version));
         return Ok(work);
     }
 
@@ -114,13 +139,7 @@ async fn preflight(config: &Config, cluster: &Cluster, journal: &Journal) -> Res
         )));
     }
     let running = cluster.configuration().await?;
-    // What an earlier repair set and this one does not mention stays as it is.
-    let earlier = files::read_if_there(&config.drop_in())?.and_then(|text| serde_json::from_str(&text).ok());
-    let drop_in = settings::drop_in(
-        &wanted_settings(journal),
-        &earlier.unwrap_or_default(),
-        &work.install.as_ref().map_or(Ok(installed), |version| version.parse()).map_err(Error)?,
-    );
+    let drop_in = settings::drop_in(&wanted_settings(journal), &earlier.unwrap_or_default(), &version);
     let after = |name: &str| drop_in.get(name).unwrap_or(&running[name]);
     if let Some((low, high)) = after("imageGCLowThresholdPercent")
         .as_i64()
@@ -145,7 +164,7 @@ fn reset_cpu_state(config: &Config, work: &Work) -> Result<()> {
 }
 
 /// Only links and renames, which a full disk does not stop. The backups stay, so it can run twice.
-fn restore(config: &Config, binaries: &Binaries, work: &Work) -> Result<()> {
+fn restore(config: &Config, binaries: &Binaries) -> Result<()> {
     let put_back = |backup: &Path, spare: &Path, live: &Path| {
         files::link(backup, spare)?;
         files::rename(spare, live)?;
@@ -154,11 +173,10 @@ fn restore(config: &Config, binaries: &Binaries, work: &Work) -> Result<()> {
     };
     put_back(&binaries.previous, &binaries.restoring, &binaries.live)?;
     if previous_drop_in(config).exists() {
-        put_back(&previous_drop_in(config), &config.drop_in().with_extension("restoring"), &config.drop_in())?;
+        put_back(&previous_drop_in(config), &config.drop_in().with_extension("restoring"), &config.drop_in())
     } else {
-        files::remove_if_there(&config.drop_in())?;
+        files::remove_if_there(&config.drop_in())
     }
-    reset_cpu_state(config, work)
 }
 
 /// Removes what only a repair under way needs. The previous binary stays, for the operator.

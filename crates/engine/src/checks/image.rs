@@ -188,7 +188,9 @@ fn against_gallery(inputs: Inputs, running: &Running, definition: &Definition, o
         return Err(Gap::new("GalleryEmpty", format!("{definition} has no usable version in this region")));
     };
     let ripe_at = |release: &Release| {
-        policy?.min_age.map(|age| release.published.map_or(Timestamp::MAX, |published| published + age))
+        policy?.min_age.map(|age| {
+            release.published.and_then(|published| published.checked_add(age).ok()).unwrap_or(Timestamp::MAX)
+        })
     };
     let denied = |policy: &Policy, release: &Release| policy.denies(&ImageId::of_version(definition, &release.version));
     let allowed = releases.iter().filter(|release| {

@@ -8,9 +8,14 @@ use nodedrift_api::{
 use super::{Attempt, Inputs, Outcome, Result, Sourced};
 use crate::{Finding, Gap, host::settings, profile::Live, reason, value::FieldPath};
 
+fn had_agent(inputs: Inputs) -> bool {
+    inputs.claim.annotation(names::HAS_AGENT).is_some()
+}
+
 /// With an agent, this check takes over the class's `kubelet` field from the hash.
 pub(super) fn is_checked_live(inputs: Inputs) -> Attempt<bool> {
-    Ok(inputs.profile().live == Some(Live::HostKubelet) && inputs.node()?.annotation(names::AGENT_REPORT).is_some())
+    Ok(inputs.profile().live == Some(Live::HostKubelet)
+        && (had_agent(inputs) || inputs.node()?.annotation(names::AGENT_REPORT).is_some()))
 }
 
 pub(super) fn waits_for_repair_to_be_on(inputs: Inputs) -> bool {
@@ -28,6 +33,9 @@ pub(super) fn check(inputs: Inputs, outcome: &mut Outcome) -> Attempt {
         return Ok(Result::NotApplicable("the class sets no kubelet settings"));
     }
     let Some(report) = inputs.node()?.annotation(names::AGENT_REPORT) else {
+        if had_agent(inputs) {
+            return Err(Gap::new("KubeletConfigUnavailable", "the agent's report is gone from the Node"));
+        }
         return Ok(Result::NotApplicable("no agent reports from this host"));
     };
     let report: Report = serde_json::from_str(report)

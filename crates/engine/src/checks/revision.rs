@@ -11,6 +11,9 @@ use crate::{
 /// How long a provider may take to rehash a class after an edit.
 const REHASH: SignedDuration = SignedDuration::from_secs(30);
 
+/// How the field of a finding on the provider's hash begins.
+const HASH_FIELD: &str = "metadata.annotations";
+
 pub(super) fn class(inputs: Inputs, outcome: &mut Outcome) -> Attempt {
     let (tracked, current) = inputs.class()?;
     let mut ignore = inputs.ignored()?.to_vec();
@@ -59,11 +62,24 @@ impl Compared<'_> {
         {
             return Ok(Result::Drift(vec![finding]));
         }
+        if launched_with.is_some()
+            && current.provider_hash.is_none()
+            && self.recorded().any(|finding| finding.field.starts_with(HASH_FIELD))
+        {
+            return Err(Gap::new(
+                "ProviderHashMissing",
+                format!("the provider has not hashed {} yet", current.revision.class),
+            ));
+        }
         if comparison.ambiguous && !provider_agrees {
             let detail = "it was launched under another API version of the class, and fields may have moved";
             return Err(Gap::new(reason::BASELINE_UNKNOWN, detail));
         }
         if baseline.assumed && !provider_agrees { Err(self.unseen_launch()) } else { Ok(Result::Pass) }
+    }
+
+    fn recorded(&self) -> impl Iterator<Item = &Finding> {
+        self.inputs.recorded.into_iter().flat_map(|recorded| recorded.findings_of(self.role.check()))
     }
 
     fn unseen_launch(&self) -> Gap {
@@ -117,13 +133,12 @@ impl Compared<'_> {
             _ if self.role == Role::Pool => self.provider_disagrees(outcome),
             _ => None,
         };
+        inputs.snapshot.require(&Feed::Revisions, "RevisionUnavailable")?;
         if let Some(finding) = found {
             // The fields that we could name while we had the revision say more.
-            let named: Vec<_> =
-                inputs.recorded.iter().flat_map(|recorded| recorded.findings_of(self.role.check())).cloned().collect();
+            let named: Vec<_> = self.recorded().cloned().collect();
             return Ok(Result::Drift(if named.is_empty() { vec![finding] } else { named }));
         }
-        inputs.snapshot.require(&Feed::Revisions, "RevisionUnavailable")?;
         Err(Gap::new(
             reason::BASELINE_UNKNOWN,
             "the revision at launch is gone, and its hash cannot be compared; settle it with accept or mark",

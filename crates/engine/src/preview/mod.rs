@@ -76,6 +76,11 @@ pub fn preview(
         after.server = ServerVersion::settled(version);
         notes.push("providers may publish other images for the new version, which cannot be foreseen".to_owned());
     }
+    if snapshot.clouds.access.contains_key(&crate::cloud::Cloud::Azure)
+        && snapshot.claims.values().any(|claim| image_wishes(snapshot, claim) != image_wishes(&after, claim))
+    {
+        notes.push("this changes which image is expected, and galleries and VMs are not read here, so more nodes may drift or be cured".to_owned());
+    }
     let mut judgements = judge(&after);
 
     let mut changes = BTreeMap::new();
@@ -96,6 +101,15 @@ pub fn preview(
     }
     let policies = policies(&after, &judgements, edits, &changes, now);
     Preview { after, changes, policies, notes }
+}
+
+/// What the claim's policy and class say about its image.
+fn image_wishes<'a>(snapshot: &'a Snapshot, claim: &'a nodedrift_api::Claim) -> impl PartialEq + use<> {
+    let policy = snapshot.policies_for(&claim.meta.labels).next().map(|policy| policy.spec.checks.image.clone());
+    let class = snapshot
+        .current(&claim.class)
+        .map(|class| [&class.profile.image.pin, &class.profile.image.gallery].map(|path| class.text(path.as_ref())));
+    (policy.unwrap_or_default(), class)
 }
 
 fn compare(before: &Verdict, after: &Verdict) -> Option<Change> {

@@ -153,10 +153,11 @@ fn replaceable<'a>(
         }
         let since = published.or_else(|| ledger.images.get(&*image.text).copied()).unwrap_or(fleet.now);
         let is_new = !running.as_ref().is_some_and(|running| running.is(image));
-        if let Some(age) = policy.min_age.filter(|age| is_new && fleet.now < since + *age) {
+        let ripe = policy.min_age.map(|age| (age, since.checked_add(age).unwrap_or(jiff::Timestamp::MAX)));
+        if let Some((age, ripe)) = ripe.filter(|(_, ripe)| is_new && fleet.now < *ripe) {
             return Err(Wait::new(
                 "ImageTooYoung",
-                format!("the class would launch {image}, which is not {} old before {:.0}", human(age), since + age),
+                format!("the class would launch {image}, which is not {} old before {ripe:.0}", human(age)),
             ));
         }
     }
@@ -279,12 +280,18 @@ pub(super) fn request<'a>(
 
 /// A digest of what a node of this class and pool should be. While it stays the same, drift that
 /// comes back is a loop and not a new edit.
-pub(super) fn goal(fleet: &Fleet, claim: &Claim) -> String {
+pub(super) fn goal<'a>(fleet: &Fleet<'a>, claim: &'a Claim) -> String {
     let snapshot = fleet.snapshot;
     let class = snapshot.current(&claim.class);
     let images = class.map(|class| match &class.published {
-        Published::Images { offers, .. } => offers.iter().map(|offer| &offer.image.text).collect(),
-        _ => Vec::new(),
+        Published::Images { offers, .. } => offers.iter().map(|offer| offer.image.text.to_string()).collect(),
+        // A class that follows a gallery.
+        _ => match image::next(fleet.inputs(claim)) {
+            Next::OneOf(images) => {
+                images.iter().filter_map(|(image, _)| Some(image.version.as_ref()?.to_string())).collect()
+            }
+            _ => Vec::new(),
+        },
     });
     let pool = snapshot.pool_of(claim).map(|(pool, _)| &pool.revision.name);
     let version = snapshot.server.settled.as_ref().map(|version| version.numbers);

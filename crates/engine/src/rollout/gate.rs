@@ -49,11 +49,7 @@ fn position(record: &Record, pool: &Pool) -> Option<usize> {
             .collect()
     };
     let as_left = like(&record.nodes);
-    as_left
-        .last()
-        .filter(|_| as_left.len() > record.twins)
-        .copied()
-        .or_else(|| like(SHUT).pop().filter(|_| record.nodes != SHUT))
+    as_left.last().filter(|_| as_left.len() > record.twins).copied().or_else(|| like(SHUT).pop())
 }
 
 /// The gate's entry, if the pool has one.

@@ -39,6 +39,13 @@ pub(super) struct Governed<'a> {
     pub closed: Option<Wait>,
 }
 
+impl Governed<'_> {
+    /// Closed in a way that also calls off what has begun and can still be called off.
+    pub fn is_stopped(&self) -> bool {
+        self.closed.as_ref().is_some_and(|wait| wait.reason != "WindowClosed")
+    }
+}
+
 impl<'a> Fleet<'a> {
     pub fn new(
         snapshot: &'a Snapshot,
@@ -92,8 +99,7 @@ impl<'a> Fleet<'a> {
 
     fn assign(&mut self, claim: &'a Claim) {
         let selects = |governed: &&mut Governed| {
-            !governed.policy.is_implicit()
-                && governed.policy.selector.as_ref().is_some_and(|s| s.matches(&claim.meta.labels))
+            !governed.policy.is_implicit() && governed.policy.selector.matches(&claim.meta.labels)
         };
         let mut selecting = self.governed.iter_mut().filter(selects);
         if let Some(first) = selecting.next() {

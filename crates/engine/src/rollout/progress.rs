@@ -75,7 +75,7 @@ impl<'a> Run<'_, 'a> {
     }
 
     /// One of the reasons, if the claim surely has it while the goal is what it was.
-    fn relapse(&self, claim: &Claim, (reasons, tolerated): (&[String], &[String]), goal: &str) -> Option<String> {
+    fn relapse(&self, claim: &'a Claim, (reasons, tolerated): (&[String], &[String]), goal: &str) -> Option<String> {
         let mut findings =
             self.fleet.judgement(claim)?.sure_findings().filter(|finding| !cure::is_tolerated(tolerated, finding));
         let again = findings.find(|finding| reasons.iter().any(|reason| *reason == *finding.reason))?;
@@ -201,15 +201,19 @@ impl<'a> Run<'_, 'a> {
         let begun = match (slot.method, claim) {
             (Method::Replace, _) => claim.is_none_or(Claim::is_leaving),
             (Method::Repair, None) => return Step::Release,
+            (Method::Repair, Some(claim)) if slot.phase == Phase::Requested => Record::of(claim, slot).is_some(),
             (Method::Repair, Some(claim)) => {
-                Record::of(claim, slot).is_some_and(|r| slot.phase == Phase::Requested || r.stage == Stage::Repairing)
+                fleet.snapshot.node_of(claim).and_then(|node| repair::answer(node, &slot.id())).is_some()
             }
         };
         let Some(claim) = claim.filter(|_| !begun) else { return Step::Enter(Phase::Working) };
 
         if slot.phase == Phase::Withdrawn {
-            let undone = [names::HANDOFF, names::REPAIR].iter().all(|key| claim.annotation(key).is_none())
-                && !gate::is_exposed(fleet, claim);
+            // A sick host keeps its cordon and its record, and not its slot.
+            let node = fleet.snapshot.node_of(claim);
+            let repairing = repair::is_winding_down(claim, node)
+                || node.is_some_and(|node| node.annotation(names::REPAIR_REQUEST).is_some());
+            let undone = claim.annotation(names::HANDOFF).is_none() && !repairing && !gate::is_exposed(fleet, claim);
             return if undone && fleet.now >= slot.since + ECHO {
                 Step::Release
             } else {
@@ -297,6 +301,7 @@ impl<'a> Run<'_, 'a> {
                 Step::Halt("RepairFailed", crate::verdict::clip(&answer.message, 500))
             }
             (_, None) => Step::Release,
+            (None, _) if self.governed.is_stopped() => Step::Enter(Phase::Withdrawn),
             (_, Some(record)) if record.stage == Stage::Repairing => {
                 Step::Stay(Some("the agent is repairing it".to_owned()))
             }
@@ -317,6 +322,13 @@ impl<'a> Run<'_, 'a> {
                 _ => Step::Stay(Some("looking for its replacement".to_owned())),
             };
         };
+        // Karpenter consolidating it says nothing against it, and nothing for it.
+        if claim
+            .condition(karpenter::DISRUPTION_REASON)
+            .is_some_and(|why| why.is_true() && &*why.reason != karpenter::DRIFTED)
+        {
+            return Step::Release;
+        }
         let name = &claim.meta.name;
         let waiting = |what: &str| Step::Stay(Some(format!("{name} {what}")));
         let Some(judgement) = fleet.judgement(claim) else { return waiting("is not launched yet") };

@@ -70,8 +70,7 @@ pub(super) fn is_called_off<'a>(fleet: &Fleet<'a>, governed: &Governed, claim: &
         let cure = cure::of(fleet, governed, &governed.policy.status.rollout, claim).ok()?;
         Some(cure::request(fleet, governed.policy, claim, asked.id.clone(), &cure.reasons))
     };
-    governed.closed.as_ref().is_some_and(|wait| wait.reason != "WindowClosed")
-        || asked.is_none_or(|asked| now_wanted(&asked) != Some(asked))
+    governed.is_stopped() || asked.is_none_or(|asked| now_wanted(&asked) != Some(asked))
 }
 
 pub(super) fn plan(fleet: &Fleet, plan: &mut Plan) {
@@ -131,7 +130,7 @@ fn carry_on<'a>(
             let drained = drain::step(fleet, node, governed.policy.spec.rollout.drain, &mut plan.writes);
             drained.then(|| store(claim, Some(&Record { stage: Stage::Repairing, ..record })))
         }
-        Stage::Repairing => (node.annotation(names::REPAIR_REQUEST) != Some(&request))
+        Stage::Repairing => (node.annotation(names::REPAIR_REQUEST) != Some(&request) && !governed.is_stopped())
             .then(|| Write::annotate("repair", target, &node.meta, [(names::REPAIR_REQUEST, Some(request))])),
     }
 }

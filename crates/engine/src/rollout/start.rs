@@ -105,6 +105,18 @@ fn date_images(fleet: &Fleet, governed: &Governed, ledger: &mut Ledger) {
     }
 }
 
+fn budget(fleet: &Fleet, claim: &Claim) -> usize {
+    let size =
+        fleet.snapshot.claims.values().filter(|other| other.pool() == claim.pool() && !other.is_leaving()).count();
+    let budgets =
+        fleet.snapshot.pool_of(claim).into_iter().flat_map(|(current, pool)| super::gate::users_budgets(current, pool));
+    budgets
+        .filter(|budget| budget.limits_drift() && budget.is_active(fleet.now))
+        .map(|budget| budget.allows(size))
+        .min()
+        .unwrap_or(usize::MAX)
+}
+
 struct Candidate<'a> {
     claim: &'a Claim,
     cure: Cure,
@@ -121,7 +133,9 @@ struct Turns<'r, 'a> {
     strays: usize,
     /// By pool, nodes that are down for any other reason.
     down: BTreeMap<&'a str, BTreeSet<&'a str>>,
-    goals: BTreeMap<(&'a str, &'a nodedrift_api::ClassRef), String>,
+    goals: BTreeMap<(&'a str, &'a nodedrift_api::ClassRef, &'a Text), String>,
+    /// By pool, how many its own budgets let Karpenter replace at once.
+    budgets: BTreeMap<&'a str, usize>,
 }
 
 impl<'r, 'a> Turns<'r, 'a> {
@@ -139,6 +153,7 @@ impl<'r, 'a> Turns<'r, 'a> {
             strays: 0,
             down: BTreeMap::new(),
             goals: BTreeMap::new(),
+            budgets: BTreeMap::new(),
         };
         if candidates.is_empty() {
             return turns;
@@ -147,7 +162,10 @@ impl<'r, 'a> Turns<'r, 'a> {
         for (claim, cure) in candidates {
             let (pool, zone) =
                 (claim.pool().unwrap_or_default(), fleet.snapshot.label(claim, kubernetes::ZONE).unwrap_or_default());
-            turns.goals.entry((pool, &claim.class)).or_insert_with(|| cure::goal(fleet, claim));
+            if cure.method == Method::Replace {
+                turns.budgets.entry(pool).or_insert_with(|| budget(fleet, claim));
+            }
+            turns.goals.entry((pool, &claim.class, &claim.image_id)).or_insert_with(|| cure::goal(fleet, claim));
             turns.queues.entry(pool).or_default().push(Candidate { claim, cure, zone });
         }
         for &claim in &governed.members {
@@ -199,7 +217,7 @@ impl<'r, 'a> Turns<'r, 'a> {
     }
 
     fn goal(&self, claim: &'a Claim) -> &str {
-        &self.goals[&(claim.pool().unwrap_or_default(), &claim.class)]
+        &self.goals[&(claim.pool().unwrap_or_default(), &claim.class, &claim.image_id)]
     }
 
     /// How many more canaries the claim's goal needs.
@@ -230,6 +248,15 @@ impl<'r, 'a> Turns<'r, 'a> {
             return Some(Wait::new(
                 "MaxUnavailable",
                 format!("maxUnavailable is {limit}, and as many nodes are {why}"),
+            ));
+        }
+        // A slot that Karpenter cannot serve yet would only run down its clock.
+        let replacing =
+            slots.iter().filter(|slot| slot.pool == pool && !matches!(slot.phase, Phase::Verifying | Phase::Soaking));
+        if let Some(allowed) = self.budgets.get(pool).filter(|allowed| replacing.count() >= **allowed) {
+            return Some(Wait::new(
+                "MaxUnavailable",
+                format!("the budgets of NodePool/{pool} allow {allowed} at once"),
             ));
         }
         let others = self.fleet.governed.iter().filter(|other| other.policy.meta.uid != policy.meta.uid);
@@ -272,7 +299,7 @@ impl<'r, 'a> Turns<'r, 'a> {
             tolerated: cure.tolerated,
             reasons: cure.reasons,
             siblings: siblings.map(|other| other.meta.name.to_string()).collect(),
-            goal: self.goal(claim).to_owned(),
+            goal: cure::goal(self.fleet, claim),
             canary: self.unproven(claim) > 0,
             started_at: now,
             phase: Phase::Requested,

@@ -226,3 +226,25 @@ fn revisions_are_kept_while_needed_restored_if_deleted_and_then_collected() {
     world.pass(31);
     assert_eq!((stored(&mut world), world.snapshot.tracked.len()), (0, 0));
 }
+
+#[test]
+fn a_class_that_loses_the_providers_hash_clears_nothing() {
+    let mut world = World::with(AKS, &json!({}), &hashed("1"));
+    world.merge(feed(AKS), "default", &hashed("2"));
+    let findings = world.findings("a");
+    world.merge(feed(AKS), "default", &json!({"metadata": {"annotations": null}}));
+    assert_eq!(&*world.lasting("a").gaps[0].1.reason, "ProviderHashMissing");
+    assert_eq!((findings.len(), world.findings("a")), (1, findings));
+}
+
+#[test]
+fn hashes_alone_decide_nothing_while_revisions_cannot_be_read() {
+    let mut world = World::with(AKS, &json!({"maxPods": 1}), &json!({}));
+    world.stop();
+    world.edit(AKS, &json!({"tags": {"a": "b"}}));
+    world.objects.retain(|(feed, _), _| *feed != Feed::Revisions);
+    world.set_schema(AKS, &json!({"properties": {"maxPods": {"type": "integer", "default": 1}}}));
+    world.start();
+    world.snapshot.feeds.insert(Feed::Revisions, nodedrift_engine::FeedState::Down("HTTP 403".to_owned()));
+    assert_eq!(world.lasting("a").reason(), "RevisionUnavailable");
+}

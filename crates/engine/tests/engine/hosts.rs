@@ -227,3 +227,36 @@ fn a_repair_asks_only_for_what_it_may_fix() {
     assert_eq!(world.roll().waits[&"a".into()].reason, "WouldNotCure");
     assert_eq!((world.ledger().halt, world.ledger().completed, world.findings("a").len()), (None, 1, 2));
 }
+
+#[test]
+fn a_report_that_goes_missing_is_a_missing_input() {
+    let mut world = hosts(&["a"], "v1.34.3");
+    world.edit(HOST, &json!({"kubelet": {"podMaxPids": -1}}));
+    assert_eq!(world.reason("a"), "InSync");
+    world.annotate(Feed::Nodes, "a", &json!({"nodedrift.dev/agent-report": null}));
+    assert_eq!(world.lasting("a").reason(), "KubeletConfigUnavailable");
+}
+
+#[test]
+fn a_pause_withdraws_a_request_unless_the_agent_has_claimed_it() {
+    for claimed in [false, true] {
+        let mut world = hosts(&["a"], "v1.33.4");
+        world.roll();
+        if claimed {
+            answer(&mut world, "a", "Running");
+        }
+        world.annotate(Feed::Control, "nodedrift", &json!({"nodedrift.dev/paused": "{}"}));
+        world.roll();
+        assert_eq!((request(&world, "a").is_object(), cordoned(&world).len()), (claimed, claimed.into()));
+    }
+}
+
+#[test]
+fn a_host_that_dies_while_draining_frees_its_slot_and_stays_cordoned() {
+    let mut world = hosts(&["a"], "v1.33.4");
+    world.roll_with(&Feedback::default());
+    world.merge(Feed::Nodes, "a", &json!({"status": {"conditions": []}}));
+    world.roll_with(&Feedback::default());
+    world.pass(10);
+    assert_eq!((world.roll().statuses[&"".into()].in_progress, cordoned(&world).len()), (0, 1));
+}

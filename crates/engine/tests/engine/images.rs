@@ -29,7 +29,7 @@ fn aks(actual: &str, offers: &[Value]) -> World {
 }
 
 /// Answers whichever gallery the checks ask for. Each version has its age in hours; a negative one is excluded from latest.
-fn gallery(world: &mut World, versions: &[(&str, i64)]) {
+pub fn gallery(world: &mut World, versions: &[(&str, i64)]) {
     world.snapshot.clouds.access.insert(Cloud::Azure, Access::Here);
     world.judge();
     let release = |(version, age): &(&str, i64)| Release {
@@ -38,8 +38,15 @@ fn gallery(world: &mut World, versions: &[(&str, i64)]) {
         usable: *age >= 0,
     };
     let reading = Reading { at: world.now, result: Ok(Listing::Releases(versions.iter().map(release).collect())) };
-    let query =
-        world.judgements[&"a".into()].queries.iter().find(|query| matches!(query, Query::Releases { .. })).unwrap();
+    let query = world
+        .judgements
+        .values()
+        .next()
+        .unwrap()
+        .queries
+        .iter()
+        .find(|query| matches!(query, Query::Releases { .. }))
+        .unwrap();
     world.snapshot.clouds.readings.insert(query.clone(), reading);
 }
 

@@ -203,3 +203,17 @@ fn a_scheduled_budget_alone_is_no_maintenance_window() {
     assert!(!warns(json!([saturdays, {"nodes": "10%"}])));
     assert!(!warns(json!([{"nodes": "0", "schedule": "0 9 * * mon-fri", "duration": "8h"}])));
 }
+
+#[test]
+fn a_relist_changes_neither_drifted_nor_a_finding_of_karpenters() {
+    let mut world = pooled();
+    world.edit(TOY, &json!({}));
+    world.launch("foreign", TOY, &json!({"metadata": {"labels": {"karpenter.sh/nodepool": "default"}}}));
+    world.set_kubelet("foreign", "v1.30.0");
+    world.set_condition("a", "Drifted", Some("ImageDrift"));
+    assert_eq!(world.reason("a"), "ImageDrift");
+    for feed in [feed(POOL), Feed::Policies] {
+        world.snapshot.feeds.insert(feed, nodedrift_engine::FeedState::Down("it is being listed again".to_owned()));
+        assert_eq!(world.reconcile(), 0);
+    }
+}

@@ -252,9 +252,9 @@ impl World {
             let snapshot = &self.snapshot;
             let upkeep = history::upkeep(snapshot, self.now, GRACE);
             let claims = snapshot.claims.iter().filter_map(|(name, claim)| {
-                let owns_drifted = !snapshot.karpenter_in_charge(claim);
+                let drifted = record::Drifted::on(snapshot, claim);
                 record::stamp(snapshot, claim)
-                    .or_else(|| record::conditions(claim, self.judgements.get(name), owns_drifted, self.now))
+                    .or_else(|| record::conditions(claim, self.judgements.get(name), drifted, self.now))
             });
             let writes: Vec<_> =
                 upkeep.writes.into_iter().chain(claims).chain(control::publish(snapshot, "nodedrift")).collect();

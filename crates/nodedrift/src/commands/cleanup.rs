@@ -38,6 +38,14 @@ async fn open(connection: &Connection) -> Result<Session> {
 
 pub async fn run(args: Args, connection: &Connection) -> Result<()> {
     let mut session = open(connection).await?;
+    for node in
+        session.snapshot().nodes.values().filter(|node| node.annotation(names::CORDONED).is_some() && !node.is_ready())
+    {
+        output::warning(&format!(
+            "node/{} is not Ready, so our cordon stays; run cleanup again once it is",
+            node.meta.name
+        ));
+    }
     if args.dry_run {
         let mut effects: Vec<_> =
             cleanup::preview(session.snapshot()).into_iter().map(|(write, effect)| (write.target, effect)).collect();

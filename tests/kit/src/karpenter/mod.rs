@@ -49,8 +49,13 @@ impl Karpenter {
     pub fn start(cluster: &Cluster) -> Self {
         let real = std::env::var_os("KARPENTER_BIN").map(|binary| {
             assert!(crate::upstream().is_some(), "a real Karpenter needs the real CRDs: set NODEDRIFT_UPSTREAM");
+            // It listens on every address that there is, so there must be only loopback.
+            let routes = std::fs::read_to_string("/proc/net/route").expect("this is Linux");
+            assert!(
+                routes.lines().count() <= 1,
+                "a real Karpenter runs only in a network namespace: use `make test-karpenter`"
+            );
             let mut command = cluster.command(binary);
-            // It would listen on every address, so its two servers are turned off.
             command.envs([("METRICS_PORT", "0"), ("HEALTH_PROBE_PORT", "0"), ("SYSTEM_NAMESPACE", "default")]);
             command.envs([("DISABLE_LEADER_ELECTION", "true"), ("FEATURE_GATES", "StaticCapacity=true")]);
             Process::spawn(&mut command, cluster.dir().join(format!("karpenter-{}.log", free_port())))

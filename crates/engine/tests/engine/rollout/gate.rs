@@ -142,3 +142,24 @@ fn cleanup_leaves_no_trace_of_a_rollout() {
         .collect();
     assert_eq!((left, budgets(&world, "a")), (vec![], json!([{"nodes": "100"}])));
 }
+
+#[test]
+fn a_selector_that_makes_no_sense_fails_shut() {
+    let (mut world, mut karpenter) =
+        gated(&json!({"selector": {"matchExpressions": [{"key": "a", "operator": "in"}]}}));
+    karpenter.run(&mut world, 60);
+    assert_eq!((karpenter.started.len(), budgets(&world, "a")), (0, json!([{"nodes": "100"}, entry("0")])));
+}
+
+#[test]
+fn a_freeze_that_looks_like_the_gate_comes_and_goes() {
+    let (mut world, mut karpenter) = gated(&json!({"paused": true}));
+    for list in [json!([{"nodes": "100"}, entry("0"), entry("0")]), json!([{"nodes": "100"}, entry("0")])] {
+        set_budgets(&mut world, &list);
+        world.roll();
+        assert_eq!(budgets(&world, "a"), list);
+    }
+    world.policy(&json!({"paused": false}));
+    karpenter.run(&mut world, 10);
+    assert_eq!(karpenter.started.len(), 1);
+}

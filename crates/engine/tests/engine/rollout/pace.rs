@@ -282,3 +282,38 @@ fn the_oldest_policy_wins_and_the_other_says_so() {
     assert_eq!(waits(&mut world), ["Observing"; 2]);
     assert!(world.get(Feed::Policies, "eager").to_string().contains("2 to DriftPolicy/prod"));
 }
+
+#[test]
+fn waiting_for_the_pools_own_budget_is_no_failure() {
+    let (mut world, mut karpenter) = drifted(&[("a", 6)], &json!({"maxUnavailable": 6, "nodeTimeout": "40s"}));
+    world.merge(feed(POOL), "a", &json!({"spec": {"disruption": {"budgets": [{"nodes": "1"}]}}}));
+    karpenter.run(&mut world, 150);
+    assert_eq!((world.ledger().halt, karpenter.started.len()), (None, 6));
+}
+
+#[test]
+fn a_canary_that_is_consolidated_away_proves_nothing_and_halts_nothing() {
+    let (mut world, mut karpenter) = drifted(&[("a", 2)], &json!({"canary": {}}));
+    karpenter.run(&mut world, 30);
+    world.set_condition("a-3", "DisruptionReason", Some("Empty"));
+    world.roll();
+    world.delete(Feed::Claims, "a-3");
+    world.roll();
+    assert_eq!((world.ledger().halt, world.ledger().slots[0].canary), (None, true));
+}
+
+#[test]
+fn a_new_gallery_version_is_a_new_goal_and_no_loop() {
+    let (mut world, _) = Karpenter::fleet(&[("a", 1)]);
+    world.snapshot.clouds.default_region = Some("westus2".into());
+    let goal = |world: &mut World, newest: &str| {
+        world.merge(Feed::Claims, "a-1", &json!({"status": {"imageID": image("1.0.0")}}));
+        crate::images::gallery(world, &[("1.0.0", 9), (newest, 1)]);
+        world.policy(&json!({"action": "Remediate"}));
+        world.roll();
+        world.pass(10);
+        world.roll();
+        world.ledger().slots[0].goal.clone()
+    };
+    assert_ne!(goal(&mut world, "2.0.0"), goal(&mut world, "3.0.0"));
+}
