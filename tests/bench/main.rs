@@ -5,7 +5,7 @@ mod fleet;
 use std::time::{Duration, Instant};
 
 use futures::{StreamExt, stream};
-use nodedrift_testkit::{AKS, Cluster, Controller, Launcher, cloud::Azure, condition, linger, paths, pool};
+use nodedrift_testkit::{AKS, Api, Cluster, Controller, Launcher, cloud::Azure, condition, linger, paths, pool};
 use serde_json::json;
 
 const CONNECTIONS: usize = 16;
@@ -85,12 +85,13 @@ impl Bench {
         );
     }
 
-    /// As many bare status patches, of the same shape as the controller's, with the controller stopped.
+    /// As many bare status patches, as the same user, with the controller stopped.
     async fn floor(&self) -> Duration {
         let message =
             json!([{"op": "replace", "path": "/status/conditions/0/message", "value": "a bare status patch"}]);
+        let api = Api::connect(&self.cluster.service_account(self.cluster.plane.port).await).await;
         self.each_node(async |name| {
-            drop(self.cluster.patch(paths::CLAIMS, &format!("{name}/status"), message.clone()).await);
+            drop(api.patch(paths::CLAIMS, &format!("{name}/status"), message.clone()).await);
         })
         .await
     }

@@ -1,4 +1,4 @@
-use std::fmt;
+use std::{fmt, sync::LazyLock};
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -21,7 +21,8 @@ impl GroupKind {
     }
 
     pub fn pool() -> Self {
-        Self::new(karpenter::GROUP, "NodePool")
+        static POOL: LazyLock<GroupKind> = LazyLock::new(|| GroupKind::new(karpenter::GROUP, "NodePool"));
+        POOL.clone()
     }
 
     pub fn host_class() -> Self {
@@ -103,6 +104,8 @@ pub struct Claim {
     pub conditions: Box<[Condition]>,
     /// Why the object did not decode.
     pub defect: Option<Text>,
+    /// From its label, which nearly every decision asks for.
+    pool: Option<Text>,
 }
 
 impl Claim {
@@ -130,7 +133,7 @@ impl Claim {
     }
 
     pub fn pool(&self) -> Option<&str> {
-        self.meta.labels.get(karpenter::POOL)
+        self.pool.as_deref()
     }
 
     pub fn annotation(&self, key: &str) -> Option<&str> {
@@ -150,6 +153,7 @@ impl View for Claim {
         let text = |key: &str| status[key].as_str().unwrap_or_default().into();
         let conditions = status["conditions"].as_array().into_iter().flatten();
         Self {
+            pool: meta.labels.get(karpenter::POOL).map(Text::from),
             meta,
             class: ClassRef::deserialize(&object["spec"]["nodeClassRef"]).unwrap_or_default(),
             provider_id: text("providerID"),
@@ -192,6 +196,7 @@ struct Status {
 impl From<Wire> for Claim {
     fn from(Wire { metadata, spec, status }: Wire) -> Self {
         let Status { provider_id, node_name, image_id, conditions } = status;
-        Self { meta: metadata, class: spec.class, provider_id, node_name, image_id, conditions, defect: None }
+        let pool = metadata.labels.get(karpenter::POOL).map(Text::from);
+        Self { pool, meta: metadata, class: spec.class, provider_id, node_name, image_id, conditions, defect: None }
     }
 }

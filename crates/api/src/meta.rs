@@ -14,8 +14,8 @@ pub struct Labels(Box<[(Text, Text)]>);
 
 impl Labels {
     pub fn get(&self, key: &str) -> Option<&str> {
-        let at = self.0.binary_search_by(|(k, _)| (**k).cmp(key)).ok()?;
-        Some(&self.0[at].1)
+        // Lengths rule out nearly every key, which makes this quicker than a binary search.
+        self.0.iter().find(|(ours, _)| **ours == *key).map(|(_, value)| &**value)
     }
 
     pub fn has(&self, key: &str) -> bool {

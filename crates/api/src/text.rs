@@ -1,4 +1,6 @@
-use std::{cmp::Ordering, fmt, ops::Deref};
+use std::{cell::RefCell, cmp::Ordering, fmt, hash::BuildHasher, ops::Deref};
+
+use foldhash::fast::FixedState;
 
 use internment::ArcIntern;
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de::Visitor};
@@ -10,6 +12,7 @@ pub struct Text(Option<ArcIntern<String>>);
 impl Deref for Text {
     type Target = str;
 
+    #[inline]
     fn deref(&self) -> &str {
         self.0.as_deref().map_or("", String::as_str)
     }
@@ -17,7 +20,18 @@ impl Deref for Text {
 
 impl From<&str> for Text {
     fn from(text: &str) -> Self {
-        Self((!text.is_empty()).then(|| ArcIntern::from_ref(text)))
+        const SLOTS: usize = 1_024;
+        thread_local! {
+            /// The interner allocates and takes locks even for a string that it has, and most are the same few.
+            static RECENT: RefCell<Vec<Text>> = RefCell::new(vec![Text::default(); SLOTS]);
+        }
+        let slot = usize::try_from(FixedState::default().hash_one(text) % SLOTS as u64).unwrap_or_default();
+        RECENT.with_borrow_mut(|recent| {
+            if *recent[slot] != *text {
+                recent[slot] = Self((!text.is_empty()).then(|| ArcIntern::from_ref(text)));
+            }
+            recent[slot].clone()
+        })
     }
 }
 

@@ -38,6 +38,13 @@ impl Fences {
         Self { client, readings: HashMap::new(), reads: JoinSet::new(), parked: Vec::new(), lagging: false }
     }
 
+    /// Parks the claim if a read is under way, which saves working out a write that must wait anyway.
+    pub fn parks(&mut self, claim: &Claim) -> bool {
+        let waits = !self.reads.is_empty() && matches!(self.readings.get(&claim.class), Some(None));
+        self.parked.extend(waits.then(|| claim.meta.name.clone()));
+        waits
+    }
+
     /// If not, the claim is parked.
     pub fn admit(&mut self, index: &Index, claim: &Claim) -> bool {
         let classes = [Role::Class, Role::Pool].into_iter().filter_map(|role| role.of(claim));

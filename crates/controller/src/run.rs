@@ -288,9 +288,17 @@ impl Controller {
     fn on_done(&mut self, Done { write, answer }: Done) {
         let is_patch = matches!(write.op, Op::Merge(_) | Op::Patch(_) | Op::PatchStatus(_));
         let feed = request::feed(&write.target);
-        let object = feed.as_ref().zip(answer.as_ref()).and_then(|(feed, answer)| Object::decode(feed, answer).ok());
+        let claim = if let Target::Claim(name) = &write.target { self.index.snapshot.claims.get(name) } else { None };
+        // The watch brings the same object, and thousands of conditions are not worth decoding twice.
+        let left_to_watch = write.purpose == "condition" && answer.is_some();
+        let object = feed
+            .as_ref()
+            .zip(answer.as_ref())
+            .filter(|_| !left_to_watch)
+            .and_then(|(feed, answer)| Object::decode(feed, answer).ok());
+        let awaits_echo = claim.is_some_and(|claim| self.writer.awaits_echo(claim));
         if answer.is_some() {
-            let uid = object.as_ref().map(|object| object.meta().uid.clone());
+            let uid = object.as_ref().map(Object::meta).or(claim.map(|claim| &claim.meta)).map(|meta| meta.uid.clone());
             write.notes.into_iter().for_each(|note| self.note(&write.target, uid.as_ref(), write.purpose, note));
         }
         let touched = match feed.zip(object).filter(|_| is_patch) {
@@ -305,6 +313,7 @@ impl Controller {
         }
         // Whatever came up for the claim while this was in flight was passed over.
         if let Target::Claim(name) = write.target
+            && !awaits_echo
             && (write.purpose != "condition" || !self.judging.is_recorded(&self.index.snapshot, &name))
         {
             self.judging.touch(Touched::Claim(name));
@@ -381,7 +390,7 @@ impl Controller {
         self.poller
             .keep_only(&judgements.values().flat_map(|judgement| &judgement.queries).collect(), &mut snapshot.clouds);
         self.metrics.set_fleet(Some(FleetGauges::of(snapshot, judgements, &plan, Timestamp::now())));
-        self.writer.sweep();
+        self.writer.sweep(&self.index.snapshot);
         self.fences.sweep(&self.index);
     }
 
@@ -413,8 +422,12 @@ impl Controller {
     /// The write is decided here and now, so that it never waits in a queue and goes stale.
     fn write_claim(&mut self, name: &Text, term: Term) {
         let Some(claim) = self.index.snapshot.claims.get(name).filter(|_| !self.judging.is_dirty(name)) else { return };
+        if self.writer.awaits_echo(claim) || self.fences.parks(claim) {
+            return;
+        }
         let write = self.judging.writes(&self.index.snapshot, claim).find(|write| self.writer.may_send(write));
         if let Some(write) = write.filter(|_| self.fences.admit(&self.index, claim)) {
+            self.writer.expect_echo(&write, claim);
             self.writer.send(write, term);
         }
         if let Some(note) = self.judging.take_defeat(claim).filter(|_| !self.dry_run) {

@@ -6,9 +6,9 @@ use std::{
     time::Duration,
 };
 
-use nodedrift_api::{ClassRef, Text};
+use nodedrift_api::{Claim, ClassRef, Text};
 use nodedrift_cluster::Error;
-use nodedrift_engine::{Op, Target, Write};
+use nodedrift_engine::{Op, Snapshot, Target, Write};
 use tokio::{task::JoinSet, time::Instant};
 use tracing::{debug, info, warn};
 
@@ -72,6 +72,8 @@ pub(crate) struct Writer {
     metrics: Arc<Metrics>,
     requests: JoinSet<(Write, Result<String, Error>, Duration)>,
     in_flight: HashSet<Target>,
+    /// The version that each claim had when its conditions were written, until the watch shows a later one.
+    unechoed: HashMap<Text, u64>,
     backoffs: HashMap<(Target, &'static str), Backoff>,
     /// Grows by one with each success, and halves with each failure.
     limit: usize,
@@ -87,6 +89,7 @@ impl Writer {
             metrics,
             requests: JoinSet::new(),
             in_flight: HashSet::new(),
+            unechoed: HashMap::new(),
             backoffs: HashMap::new(),
             limit: MOST_IN_FLIGHT,
             paused_until: Instant::now(),
@@ -106,6 +109,17 @@ impl Writer {
     pub fn may_send(&self, write: &Write) -> bool {
         let backoff = self.backoffs.get(&(write.target.clone(), write.purpose));
         !self.in_flight.contains(&write.target) && backoff.is_none_or(|backoff| backoff.woken)
+    }
+
+    pub fn expect_echo(&mut self, write: &Write, claim: &Claim) {
+        if write.purpose == "condition" && self.rehearse.is_none() {
+            self.unechoed.insert(claim.meta.name.clone(), claim.meta.version);
+        }
+    }
+
+    /// Whether our view of the claim is from before our own write. Its watch event will follow.
+    pub fn awaits_echo(&self, claim: &Claim) -> bool {
+        self.unechoed.get(&claim.meta.name) == Some(&claim.meta.version)
     }
 
     pub fn send(&mut self, write: Write, term: Term) {
@@ -157,6 +171,9 @@ impl Writer {
 
     fn failed(&mut self, write: &Write, error: &Error) -> &'static str {
         let key = (write.target.clone(), write.purpose);
+        if let Target::Claim(name) = &write.target {
+            self.unechoed.remove(name);
+        }
         let gone = error.code() == Some(404) && !matches!(write.op, Op::Create(_));
         if error.code() == Some(409) || gone {
             self.back_off(key, Duration::from_millis(20), None);
@@ -214,7 +231,9 @@ impl Writer {
     }
 
     /// Forgets failures that were never tried again, because the write is no longer wanted.
-    pub fn sweep(&mut self) {
+    pub fn sweep(&mut self, snapshot: &Snapshot) {
+        self.unechoed
+            .retain(|name, version| snapshot.claims.get(name).is_some_and(|claim| claim.meta.version == *version));
         let in_flight = &self.in_flight;
         self.backoffs.retain(|(target, _), backoff| {
             !backoff.woken || in_flight.contains(target) || backoff.until.elapsed() < Duration::from_secs(30)

@@ -128,7 +128,7 @@ async fn it_never_fights_karpenter() {
     let _controller = cluster.launcher().start().await;
     cluster.in_sync(name).await;
     let before = cluster.quiet().await.len();
-    cluster.edit_class(KWOK, "general", json!({"nodeRegistrationDelay": "5ms"})).await;
+    cluster.edit_class(KWOK, "general", json!({"nodeRegistrationDelay": "5s"})).await;
     cluster.verdict(name, "True", "NodeClassDrift").await;
     assert_eq!(cluster.quiet().await[before..].iter().filter(|write| write.resource == "nodeclaims/status").count(), 1);
     assert_eq!(condition(&cluster.get(paths::CLAIMS, name).await, "Drifted"), Value::Null);

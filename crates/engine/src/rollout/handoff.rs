@@ -46,7 +46,8 @@ pub(super) fn write<'a>(fleet: &Fleet<'a>, claim: &'a Claim) -> Option<Write> {
     let recorded = claim.annotation(names::HANDOFF).is_some();
     let slot = fleet.stored_slot(claim).filter(|(_, slot)| slot.method == Method::Replace);
     // Taking it back does not stop a replacement under way, but keeps Karpenter from trying again if that fails.
-    let under_way = claim.is_leaving() && slot.is_some_and(|(governed, _)| governed.closed.is_none());
+    let has_ground = || fleet.judgement(claim).is_some_and(|judgement| judgement.sure_findings().next().is_some());
+    let under_way = claim.is_leaving() && has_ground() && slot.is_some_and(|(governed, _)| governed.closed.is_none());
     if under_way || (slot.is_none() && !recorded) {
         return None;
     }

@@ -12,6 +12,8 @@ use tokio::task::JoinSet;
 
 use crate::{Api, Cluster, KWOK, Kind, Process, condition, eventually, free_port, holds, paths};
 
+const INSTANCE_TYPE: (&str, &str) = ("node.kubernetes.io/instance-type", "c-1x-amd64-linux");
+
 /// What a test can turn, and what it can read.
 #[derive(Debug, Default)]
 pub struct World {
@@ -93,6 +95,9 @@ impl Karpenter {
     pub fn pool(name: &str, kind: Kind, replicas: usize) -> Value {
         let mut pool = crate::pool(name, kind, name);
         pool["spec"]["replicas"] = replicas.into();
+        // The KWOK provider launches only a claim that names its type.
+        pool["spec"]["template"]["spec"]["requirements"] =
+            json!([{"key": INSTANCE_TYPE.0, "operator": "In", "values": [INSTANCE_TYPE.1]}]);
         pool
     }
 
@@ -104,13 +109,13 @@ impl Karpenter {
     }
 
     pub async fn add_class(&self, name: &str) {
-        self.api.add_class(KWOK, name, json!({"nodeRegistrationDelay": "1ms"})).await;
+        self.api.add_class(KWOK, name, json!({"nodeRegistrationDelay": "0s"})).await;
         self.api.publish(KWOK, name, "Ready", json!({})).await;
     }
 
     /// An edit of the class that Karpenter does not see as drift, and we do.
-    pub async fn edit_class(&self, name: &str, milliseconds: u32) {
-        self.api.edit_class(KWOK, name, json!({"nodeRegistrationDelay": format!("{milliseconds}ms")})).await;
+    pub async fn edit_class(&self, name: &str, seconds: u32) {
+        self.api.edit_class(KWOK, name, json!({"nodeRegistrationDelay": format!("{seconds}s")})).await;
         self.api.publish(KWOK, name, "Ready", json!({})).await;
     }
 

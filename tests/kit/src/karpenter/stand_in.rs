@@ -158,6 +158,7 @@ impl StandIn {
         let name = format!("{}-{}", name_of(pool), self.launched);
         let mut machine = Machine::new(&name, AKS, "", "")
             .pool(name_of(pool))
+            .label(super::INSTANCE_TYPE.0, super::INSTANCE_TYPE.1)
             .label("topology.kubernetes.io/zone", ["a", "b"][self.launched % 2]);
         machine.claim["spec"]["nodeClassRef"] = pool["spec"]["template"]["spec"]["nodeClassRef"].clone();
         for (owner, key) in [(pool, POOL_HASH), (class, CLASS_HASH)] {
