@@ -28,7 +28,8 @@ impl Planning {
     }
 
     pub fn soon(&mut self) {
-        self.due = self.due.min(self.rested);
+        // Not at once, so that the changed claim's own write goes first.
+        self.due = self.due.min(self.rested.max(Instant::now() + Duration::from_millis(100)));
     }
 
     /// A policy, pool or class changed, and what the last plan wanted may now be wrong.

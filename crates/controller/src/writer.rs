@@ -101,6 +101,10 @@ impl Writer {
         self.in_flight.len() < self.limit && Instant::now() >= self.paused_until
     }
 
+    pub fn is_half_idle(&self) -> bool {
+        self.in_flight.len() <= self.limit / 2
+    }
+
     pub fn is_idle(&self) -> bool {
         self.in_flight.is_empty()
     }

@@ -1,0 +1,132 @@
+//! What the loop does on each turn: judge, plan, and feed the writer.
+
+use jiff::Timestamp;
+use k8s_openapi::api::core::v1::ObjectReference;
+use nodedrift_api::Text;
+use nodedrift_cluster::Touched;
+use nodedrift_engine::{Feed, Note, Target, rollout::Feedback};
+use tokio::time::Instant;
+use tracing::info;
+
+use super::Controller;
+use crate::{lease::Term, metrics::FleetGauges, planning::Planning};
+
+impl Controller {
+    pub(super) fn decide(&mut self) {
+        let is_due = |planning: &Planning| planning.due() <= Instant::now();
+        if !self.leading {
+            if is_due(&self.planning) {
+                self.planning.stand_by(&mut self.index.snapshot, self.grace);
+            }
+            return;
+        }
+        for target in self.writer.wake() {
+            self.planning.soon();
+            if let Target::Claim(name) = target {
+                self.judging.touch(Touched::Claim(name));
+            }
+        }
+        let snapshot = &self.index.snapshot;
+        let changed = self.judging.step(snapshot, self.grace, |claim, judgement| {
+            self.lanes.push(&claim.class, claim.meta.name.clone());
+            for (judgement, query) in judgement
+                .into_iter()
+                .flat_map(|judgement| judgement.queries.iter().map(move |query| (judgement, query)))
+            {
+                let is_newer = snapshot
+                    .clouds
+                    .readings
+                    .get(query)
+                    .is_some_and(|reading| reading.at.as_second() <= claim.launched_at().as_second());
+                self.poller.want(query, is_newer && !judgement.unsure.is_empty());
+            }
+        });
+        if changed {
+            self.planning.soon();
+        }
+        if self.judging.is_current() && is_due(&self.planning) {
+            self.plan();
+        }
+    }
+
+    fn plan(&mut self) {
+        let feedback = Feedback { pods: self.probes.pods.clone(), refusals: self.writer.refusals() };
+        let (snapshot, judgements) = (&mut self.index.snapshot, &self.judging.judgements);
+        let plan = self.planning.run(snapshot, judgements, &feedback, &self.namespace, self.grace);
+        self.probes.want(&plan.probes);
+        self.poller
+            .keep_only(&judgements.values().flat_map(|judgement| &judgement.queries).collect(), &mut snapshot.clouds);
+        self.metrics.set_fleet(Some(FleetGauges::of(snapshot, judgements, &plan, Timestamp::now())));
+        self.writer.sweep(&self.index.snapshot);
+        self.fences.sweep(&self.index);
+    }
+
+    pub(super) fn act(&mut self) {
+        let term = *self.terms.borrow();
+        if !self.leading {
+            return;
+        }
+        self.poller.start_due();
+        // In a long queue, a few writes per wake-up cost much less than one each.
+        let gathering = self.lanes.len() > 100 && self.planning.writes.is_empty() && !self.writer.is_half_idle();
+        while !gathering && self.writer.has_room() {
+            if let Some(write) = self.planning.writes.pop_front() {
+                if self.writer.may_send(&write) {
+                    self.writer.send(write, term);
+                } else {
+                    self.planning.overtaken = true;
+                }
+            } else if let Some(name) = self.index.snapshot.is_live(&Feed::Claims).then(|| self.lanes.pop()).flatten() {
+                self.write_claim(&name, term);
+            } else {
+                break;
+            }
+        }
+        if self.fences.take_lagging() {
+            self.observer.resync();
+        }
+        self.metrics.write_queue.set((self.lanes.len() + self.planning.writes.len()).try_into().unwrap_or(i64::MAX));
+    }
+
+    /// The write is decided here and now, so that it never waits in a queue and goes stale.
+    fn write_claim(&mut self, name: &Text, term: Term) {
+        let Some(claim) = self.index.snapshot.claims.get(name).filter(|_| !self.judging.is_dirty(name)) else { return };
+        if self.writer.awaits_echo(claim) || self.fences.parks(claim) {
+            return;
+        }
+        let write = self.judging.writes(&self.index.snapshot, claim).find(|write| self.writer.may_send(write));
+        if let Some(write) = write.filter(|_| self.fences.admit(&self.index, claim)) {
+            self.writer.expect_echo(&write, claim);
+            self.writer.send(write, term);
+        }
+        if let Some(note) = self.judging.take_defeat(claim).filter(|_| !self.dry_run) {
+            let uid = claim.meta.uid.clone();
+            self.note(&Target::Claim(name.clone()), Some(&uid), "contest", note);
+        }
+    }
+
+    pub(super) fn note(&mut self, target: &Target, uid: Option<&Text>, purpose: &str, note: Note) {
+        if purpose != "condition" {
+            info!(object = %target, reason = note.reason, "{}", note.message.escape_debug());
+        }
+        self.metrics.gates_restored.inc_by((note.reason == "GateRestored").into());
+        let reference = || {
+            let (resource, namespace, name) = self.writer.sender.locate(target);
+            ObjectReference {
+                api_version: Some(resource.api_version),
+                kind: Some(resource.kind),
+                namespace: namespace.map(str::to_owned),
+                name: Some(name.to_owned()),
+                uid: uid.map(ToString::to_string),
+                ..ObjectReference::default()
+            }
+        };
+        self.events.record(reference, purpose, note);
+    }
+
+    pub(super) fn unpark(&mut self) {
+        for claim in self.fences.unpark().iter().filter_map(|name| self.index.snapshot.claims.get(name)) {
+            self.lanes.push(&claim.class, claim.meta.name.clone());
+        }
+    }
+}

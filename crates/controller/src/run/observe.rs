@@ -1,0 +1,104 @@
+//! What the loop does with each thing that it hears.
+
+use jiff::Timestamp;
+use nodedrift_cluster::{Object, Touched, Update};
+use nodedrift_engine::{Feed, FeedState, Op, Target};
+use tracing::info;
+
+use super::{Controller, VersionReading};
+use crate::{request, writer::Done};
+
+impl Controller {
+    pub(super) fn touch(&mut self, touched: Touched) {
+        if touched == Touched::Everything {
+            self.on_feeds();
+        }
+        if !self.leading {
+            return;
+        }
+        match touched {
+            Touched::Nothing => {}
+            // After a fleet-wide edit there are thousands of these, and they change no plan.
+            Touched::Conditions(ref name) if self.judging.is_recorded(&self.index.snapshot, name) => return,
+            Touched::Claim(_) | Touched::Conditions(_) | Touched::Node { .. } => self.planning.soon(),
+            Touched::Plan | Touched::Class(_) | Touched::Everything => {
+                self.planning.at_once();
+                self.unpark();
+            }
+        }
+        self.judging.touch(touched);
+    }
+
+    pub(super) fn on_update(&mut self, update: Update) {
+        let touched = self.index.apply(update, &mut self.observer, Timestamp::now());
+        self.touch(touched);
+    }
+
+    pub(super) fn on_feeds(&self) {
+        let snapshot = &self.index.snapshot;
+        for (feed, _) in snapshot
+            .feeds
+            .iter()
+            .filter(|(feed, state)| **state != FeedState::NotInstalled || !matches!(feed, Feed::Kind(_)))
+        {
+            self.metrics.watching(feed.to_string(), snapshot.is_known(feed));
+        }
+        if snapshot.is_known(&Feed::Claims) && snapshot.is_known(&Feed::Nodes) {
+            self.metrics.set_ready();
+        }
+    }
+
+    pub(super) fn on_version(&mut self, reading: VersionReading) {
+        // Connections that a dead network swallowed look alive for another minute.
+        let cut_off = reading.as_ref().is_err_and(|error| matches!(error, nodedrift_cluster::Error::TimedOut(_)));
+        if std::mem::replace(&mut self.cut_off, cut_off) && !cut_off {
+            self.observer.resync();
+        }
+        let reading = reading.unwrap_or_else(|error| Err(error.to_string()));
+        if reading.is_ok() {
+            self.metrics.read("serverVersion");
+        }
+        let server = &mut self.index.snapshot.server;
+        if server.observe(reading, Timestamp::now(), self.settle) {
+            let [settled, contender] =
+                [&server.settled, &server.contender].map(|version| version.as_ref().map(ToString::to_string));
+            info!(settled, contender, error = server.error, "the API server's version");
+            self.touch(Touched::Everything);
+        }
+    }
+
+    pub(super) fn on_done(&mut self, Done { write, answer }: Done) {
+        let is_patch = matches!(write.op, Op::Merge(_) | Op::Patch(_) | Op::PatchStatus(_));
+        let feed = request::feed(&write.target);
+        let claim = if let Target::Claim(name) = &write.target { self.index.snapshot.claims.get(name) } else { None };
+        // The watch brings the same object, and thousands of conditions are not worth decoding twice.
+        let left_to_watch = write.purpose == "condition" && answer.is_some();
+        let object = feed
+            .as_ref()
+            .zip(answer.as_ref())
+            .filter(|_| !left_to_watch)
+            .and_then(|(feed, answer)| Object::decode(feed, answer).ok());
+        let awaits_echo = claim.is_some_and(|claim| self.writer.awaits_echo(claim));
+        if answer.is_some() {
+            let uid = object.as_ref().map(Object::meta).or(claim.map(|claim| &claim.meta)).map(|meta| meta.uid.clone());
+            write.notes.into_iter().for_each(|note| self.note(&write.target, uid.as_ref(), write.purpose, note));
+        }
+        let touched = match feed.zip(object).filter(|_| is_patch) {
+            Some((feed, object)) => self.index.fold(&feed, object, Timestamp::now()),
+            None => Touched::Nothing,
+        };
+        if !matches!(write.purpose, "condition" | "stamp") {
+            self.touch(touched);
+            self.planning.soon();
+        } else if std::mem::take(&mut self.planning.overtaken) {
+            self.planning.soon();
+        }
+        // Whatever came up for the claim while this was in flight was passed over.
+        if let Target::Claim(name) = write.target
+            && !awaits_echo
+            && (write.purpose != "condition" || !self.judging.is_recorded(&self.index.snapshot, &name))
+        {
+            self.judging.touch(Touched::Claim(name));
+        }
+    }
+}
