@@ -1,12 +1,15 @@
 //! kubectl's flags for reaching a cluster.
 
-use std::path::PathBuf;
+use std::{
+    env,
+    path::{Path, PathBuf},
+};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, anyhow, ensure};
 use http::header::{HeaderValue, USER_AGENT};
 use kube::{
     Client, Config,
-    config::{KubeConfigOptions, Kubeconfig},
+    config::{KubeConfigOptions, Kubeconfig, KubeconfigError},
 };
 
 #[derive(Clone, clap::Args)]
@@ -29,21 +32,12 @@ pub struct Connection {
 impl Connection {
     pub async fn config(&self) -> Result<Config> {
         let options = KubeConfigOptions { context: self.context.clone(), ..KubeConfigOptions::default() };
-        let mut config = match &self.kubeconfig {
-            Some(path) => {
-                Config::from_custom_kubeconfig(
-                    Kubeconfig::read_from(path).map_err(|error| unreadable(&error))?,
-                    &options,
-                )
-                .await?
-            }
-            // A kubeconfig that is named but broken must not fall back to a pod's identity.
-            None if self.context.is_some() || std::env::var_os("KUBECONFIG").is_some_and(|paths| !paths.is_empty()) => {
-                Config::from_kubeconfig(&options).await.map_err(|error| unreadable(&error))?
-            }
-            None => Config::infer()
-                .await
-                .map_err(|_| anyhow::anyhow!("no usable ~/.kube/config, and not in a pod; pass --kubeconfig"))?,
+        let mut config = match self.read_kubeconfig()? {
+            Some(kubeconfig) => Config::from_custom_kubeconfig(kubeconfig, &options).await?,
+            None => Config::incluster()
+                .ok()
+                .filter(|_| self.context.is_none())
+                .context("there is no ~/.kube/config; pass --kubeconfig")?,
         };
         if self.impersonate.is_some() {
             config.auth_info.impersonate.clone_from(&self.impersonate);
@@ -52,12 +46,32 @@ impl Connection {
         Ok(config)
     }
 
+    /// `None` if there is none and none is named. A broken one must not fall back to a pod's identity.
+    fn read_kubeconfig(&self) -> Result<Option<Kubeconfig>> {
+        let files: Vec<_> = match (&self.kubeconfig, env::var_os("KUBECONFIG").filter(|list| !list.is_empty())) {
+            (Some(file), _) => vec![file.clone()],
+            (None, Some(list)) => {
+                // As with kubectl, the list may name files that do not exist.
+                let files: Vec<_> = env::split_paths(&list).filter(|file| file.exists()).collect();
+                ensure!(!files.is_empty(), "no file of KUBECONFIG={} exists", list.display());
+                files
+            }
+            (None, None) => {
+                env::home_dir().map(|home| home.join(".kube/config")).filter(|file| file.exists()).into_iter().collect()
+            }
+        };
+        files.iter().try_fold(None, |merged: Option<Kubeconfig>, file| {
+            let merged = Kubeconfig::read_from(file).and_then(|next| merged.unwrap_or_default().merge(next));
+            merged.map(Some).map_err(|error| unreadable(file, &error))
+        })
+    }
+
     pub async fn client(&self) -> Result<Client> {
         Client::try_from(self.config().await?).context("cannot set up the connection")
     }
 }
 
 /// Only the first line: the parser goes on to quote the file, credentials and all.
-fn unreadable(error: &kube::config::KubeconfigError) -> anyhow::Error {
-    anyhow::anyhow!("{}", error.to_string().lines().next().unwrap_or_default())
+fn unreadable(file: &Path, error: &KubeconfigError) -> anyhow::Error {
+    anyhow!("{}: {}", file.display(), error.to_string().lines().next().unwrap_or_default())
 }

@@ -113,8 +113,8 @@ fn documents(text: &str) -> Result<Vec<(u64, Value)>, String> {
         }
         Err(error) => error.render_with_formatter(&serde_saphyr::UserMessageFormatter),
     };
-    if let Some((_, place)) = error.split_once("limits breached: Depth").and_then(|(_, rest)| rest.split_once('}')) {
-        return Err(format!("it is nested deeper than the limit of {MAX_DEPTH} levels{place}"));
+    if let Some(breach) = in_plain_words(&error) {
+        return Err(breach);
     }
     if !text.trim_start().starts_with('{') || error.contains("duplicate") || error.contains("limit") {
         return Err(error);
@@ -129,6 +129,18 @@ fn documents(text: &str) -> Result<Vec<(u64, Value)>, String> {
         (line, offset) = (line + lines(read), stream.byte_offset());
     }
     Ok(documents)
+}
+
+/// The parser names a limit by its variant in the source, with the counts in braces.
+fn in_plain_words(error: &str) -> Option<String> {
+    let (limit, place) = error.split_once("limits breached: ")?.1.split_once('}')?;
+    Some(if limit.starts_with("Depth") {
+        format!("it is nested deeper than the limit of {MAX_DEPTH} levels{place}")
+    } else if limit.contains("Anchor") || limit.contains("Alias") {
+        format!("its anchors and aliases expand past the limit{place}")
+    } else {
+        format!("it has too many documents or values{place}")
+    })
 }
 
 fn flatten(origin: String, mut object: Value, out: &mut Vec<Manifest>) -> Result<()> {

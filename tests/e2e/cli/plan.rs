@@ -38,7 +38,7 @@ async fn previews_of_each_kind_of_edit() {
         &["-f", "class.json", "-f", "pool.json", "-o", "markdown"],
         &["-f", "tags.json"],
         &["-f", "policy.json"],
-        &["--kubernetes-version", "1.20.0"],
+        &["--kubernetes-version", "1.20"],
         &["-f", "invalid.json"],
         &["-f", "typo.json"],
         &["-f", "typo.json", "--as", "viewer"],

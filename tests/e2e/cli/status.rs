@@ -127,6 +127,17 @@ async fn it_is_a_kubectl_plugin_with_contexts_and_exec_credentials() {
     let file = cluster.file("exec.kubeconfig", config.to_string());
     assert_has(&kubectl(&["status", "--kubeconfig", &file, "--context", "test"]).await.exits(0), &["general-old"]);
     assert_has(&kubectl(&["status", "--kubeconfig", &file]).await.fails(), &["elsewhere"]);
+    let with = async |variable: &str, value: &str| {
+        let mut command = cluster.nodedrift(&["status"]);
+        command.env_remove("KUBECONFIG").env(variable, value);
+        run(command, "").await
+    };
+    let (missing, current) = (format!("{file}.missing"), cluster.file("current.kubeconfig", "current-context: test"));
+    assert_has(&with("KUBECONFIG", &format!("{missing}:{current}:{file}")).await.exits(0), &["general-old"]);
+    assert_has(&with("KUBECONFIG", &missing).await.fails(), &["no file of KUBECONFIG", &missing]);
+    let broken = cluster.file("home/.kube/config", "users:\n- user: {token: hush}\n  : [");
+    let complaint = with("HOME", broken.trim_end_matches(".kube/config")).await.fails();
+    assert!(complaint.contains(&broken) && !complaint.contains("hush"), "{complaint}");
     assert_has(&kubectl(&["plan", "--help"]).await.exits(0), &["Usage: kubectl drift plan", "Examples:"]);
     assert_has(&run(offline(&["completions", "bash"]), "").await.exits(0), &["--kubernetes-version"]);
 }

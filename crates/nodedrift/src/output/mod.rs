@@ -7,7 +7,7 @@ use std::{fmt, io::Write as _};
 
 use anstyle::{AnsiColor, Style};
 use anyhow::Result;
-use nodedrift_engine::{Finding, Status};
+use nodedrift_engine::{Check, Finding, Status};
 pub use report::{Item, json, yaml};
 pub use table::Table;
 
@@ -58,6 +58,7 @@ pub fn change(finding: &Finding) -> String {
     let Finding { field, actual, expected, .. } = finding;
     match finding {
         _ if finding.is_karpenters() => "reported by Karpenter".to_owned(),
+        _ if finding.check() == Check::Mark => format!("marked {actual}"),
         _ if finding.is_sensitive() => format!("{field} changed"),
         _ => format!("{field}: {actual} -> {expected}"),
     }

@@ -29,12 +29,14 @@ pub async fn resolve(session: &Session, manifests: Vec<Manifest>, notes: &mut Ve
             || group == names::GROUP
             || (&*kind.kind == "NodePool" && group.contains("karp"));
         if !named_like_ours && group.contains("karpenter") && discover(&session.client, &kind, None).await?.is_none() {
-            bail!("{}: the cluster has no kind {kind}", manifest.origin);
+            bail!("{}: the cluster has no kind {:?} in {group}", manifest.origin, &*kind.kind);
         }
         if named_like_ours || session.snapshot().feeds.contains_key(&Feed::Kind(kind.clone())) {
-            let name = manifest.object["metadata"]["name"].as_str().filter(|name| is_name(name));
-            let name =
-                name.ok_or_else(|| anyhow!("{}: metadata.name is missing, or is not a valid name", manifest.origin))?;
+            let (name, origin) = (&manifest.object["metadata"]["name"], &manifest.origin);
+            ensure!(!name.is_null(), "{origin}: metadata.name is missing");
+            let name = name.as_str().filter(|name| is_name(name)).ok_or_else(|| {
+                anyhow!("{origin}: metadata.name is {name}, and must be a string of letters, digits, - and .")
+            })?;
             // As with kubectl, the last one wins.
             relevant.insert((kind, name.to_owned()), (version.to_owned(), manifest));
         }

@@ -40,8 +40,8 @@ pub struct Args {
     /// Also read subdirectories
     #[arg(long, short = 'R')]
     recursive: bool,
-    /// Suppose that the API server had this version
-    #[arg(long, value_name = "VERSION")]
+    /// Suppose that the API server had this version. 1.35 means 1.35.0
+    #[arg(long, value_name = "VERSION", value_parser = version)]
     kubernetes_version: Option<Version>,
     /// The format. Wide names every node
     #[arg(long, short)]
@@ -54,6 +54,10 @@ enum Format {
     Json,
     Yaml,
     Markdown,
+}
+
+fn version(text: &str) -> Result<Version, String> {
+    text.parse().or_else(|cause| format!("{text}.0").parse().map_err(|_| cause))
 }
 
 pub async fn run(args: Args, connection: &Connection) -> Result<ExitCode> {
