@@ -1,58 +1,26 @@
 //! `make bench`: the release binary against a real API server. docs/performance.md has the method.
 
 mod fleet;
+mod gauges;
 
 use std::time::{Duration, Instant};
 
 use futures::{StreamExt, stream};
+use http::Method;
 use nodedrift_testkit::{AKS, Api, Cluster, Controller, Launcher, cloud::Azure, condition, linger, paths, pool};
-use serde_json::json;
+use serde_json::{Value, json};
+
+use crate::gauges::{cpu, peak, row, until_written, written};
 
 const CONNECTIONS: usize = 16;
+/// The API server's garbage collector makes any one race noisy.
+const RACES: u32 = 3;
 const CONDITION: &str = "nodedrift.dev/Drifted";
 
 struct Bench {
     cluster: Cluster,
     azure: Azure,
     nodes: usize,
-}
-
-fn row(what: &str, figure: impl std::fmt::Display) {
-    println!("{what:58}{figure}");
-}
-
-/// User and system time, from the scheduler's own count.
-fn cpu(controller: &Controller) -> Duration {
-    let threads = std::fs::read_dir(format!("/proc/{}/task", controller.id())).expect("this is Linux").flatten();
-    let nanos = threads.filter_map(|thread| {
-        std::fs::read_to_string(thread.path().join("schedstat")).ok()?.split(' ').next()?.parse::<u64>().ok()
-    });
-    Duration::from_nanos(nanos.sum())
-}
-
-fn peak(controller: &Controller) -> String {
-    format!("{:.1} MiB", f64::from(controller.memory("VmHWM")) / 1024.0)
-}
-
-/// How many writes of conditions and stamps have succeeded.
-async fn written(controller: &Controller) -> usize {
-    let metrics = controller.fetch("/metrics").await.expect("the controller serves metrics");
-    let value = |purpose| {
-        metrics.lines().find_map(|line| {
-            line.strip_prefix(&format!("nodedrift_writes_total{{purpose=\"{purpose}\",result=\"ok\"}} "))?
-                .parse::<usize>()
-                .ok()
-        })
-    };
-    value("condition").unwrap_or(0) + value("stamp").unwrap_or(0)
-}
-
-async fn until_written(controller: &Controller, count: usize) {
-    let deadline = Instant::now() + Duration::from_mins(30);
-    while written(controller).await < count {
-        assert!(Instant::now() < deadline, "the controller did not finish");
-        linger(0.25).await;
-    }
 }
 
 impl Bench {
@@ -85,21 +53,30 @@ impl Bench {
         );
     }
 
-    /// As many bare status patches, as the same user, with the controller stopped.
-    async fn floor(&self) -> Duration {
-        let message =
-            json!([{"op": "replace", "path": "/status/conditions/0/message", "value": "a bare status patch"}]);
+    /// A JSON patch that puts our condition back as it is now.
+    async fn restoring_patch(&self) -> Value {
+        let claim = self.cluster.get(paths::CLAIMS, &fleet::name(self.nodes - 1)).await;
+        let mut conditions = claim["status"]["conditions"].as_array().into_iter().flatten();
+        let at = conditions.position(|found| found["type"] == CONDITION).expect("the claim is judged");
+        json!([{"op": "replace", "path": format!("/status/conditions/{at}"), "value": condition(&claim, CONDITION)}])
+    }
+
+    /// One bare status patch per claim, as the controller's user. Returns the time, and our own CPU.
+    async fn floor(&self, patch: &Value) -> (Duration, Duration) {
         let api = Api::connect(&self.cluster.service_account(self.cluster.plane.port).await).await;
-        self.each_node(async |name| {
-            drop(api.patch(paths::CLAIMS, &format!("{name}/status"), message.clone()).await);
-        })
-        .await
+        let used = cpu(std::process::id());
+        let send = async |name| {
+            let path = format!("{}/{name}/status?fieldManager=nodedrift", paths::CLAIMS);
+            api.request_text(Method::PATCH, &path, patch).await.expect("the patch applies");
+        };
+        (self.each_node(send).await, cpu(std::process::id()).saturating_sub(used))
     }
 
     /// Edits a class as its provider would see it: the status is stale for a moment, then refreshed.
-    async fn edit(&self, class: &str) {
+    async fn edit(&self, class: &str, disk: u32) {
         let image =
-            self.cluster.edit_class(AKS, class, json!({"osDiskSizeGB": 256})).await["status"]["images"][0]["id"].take();
+            self.cluster.edit_class(AKS, class, json!({"osDiskSizeGB": disk})).await["status"]["images"][0]["id"]
+                .take();
         self.cluster.publish_image(class, image.as_str().unwrap_or_default()).await;
     }
 
@@ -112,7 +89,7 @@ impl Bench {
     }
 
     async fn at_rest(&self, controller: &Controller) {
-        let (writes, used, began) = (self.cluster.quiet().await.len(), cpu(controller), Instant::now());
+        let (writes, used, began) = (self.cluster.quiet().await.len(), cpu(controller.id()), Instant::now());
         // A kubelet posts its status every five minutes when nothing changes.
         let mut ticks =
             tokio::time::interval(Duration::from_mins(5) / u32::try_from(self.nodes).expect("it is a fleet"));
@@ -121,7 +98,7 @@ impl Bench {
             let beat = json!([{"op": "add", "path": "/status/conditions/0/lastHeartbeatTime", "value": format!("{:.0}", jiff::Timestamp::now())}]);
             self.cluster.patch(paths::NODES, &format!("{}/status", fleet::name(index)), beat).await;
         }
-        let share = cpu(controller).saturating_sub(used).div_duration_f64(began.elapsed()) * 100.0;
+        let share = cpu(controller.id()).saturating_sub(used).div_duration_f64(began.elapsed()) * 100.0;
         row(
             "At rest, with Node heartbeats",
             format_args!("{} writes, {share:.2}% of a core", self.cluster.writes().len() - writes),
@@ -144,28 +121,22 @@ impl Bench {
         );
     }
 
-    async fn big_edit(&self, controller: &Controller) -> Duration {
-        let (audited, before, used, began) =
-            (self.cluster.quiet().await.len(), written(controller).await, cpu(controller), Instant::now());
-        self.edit("general").await;
+    async fn two_edits(&self, controller: &Controller) {
+        let (audited, before) = (self.cluster.quiet().await.len(), written(controller).await);
+        self.edit("general", 256).await;
         until_written(controller, before + self.nodes / 10).await;
         let small_began = Instant::now();
-        self.edit("small").await;
+        self.edit("small", 256).await;
         row(
             "A small class is edited meanwhile, until it is marked",
             format_args!("{:.0?}", self.time_until("small-0", "True", small_began).await),
         );
         until_written(controller, before + self.nodes + 1).await;
-        let took = began.elapsed();
-        row(
-            "Controller CPU for an edit that drifts every node",
-            format_args!("{:.2?}", cpu(controller).saturating_sub(used)),
-        );
         let writes = self.cluster.quiet().await.split_off(audited);
         let count =
             |resource| writes.iter().filter(|write| write.resource == resource && write.name != "small-0").count();
         row(
-            "Writes for that edit",
+            "Writes for an edit that drifts every node",
             format_args!(
                 "{} of status, {} Events, {} in all",
                 count("nodeclaims/status"),
@@ -173,13 +144,48 @@ impl Bench {
                 writes.len()
             ),
         );
-        took
+    }
+
+    /// The floor and the controller take turns, so that both meet the API server in the same state. The
+    /// floor's patches put the fleet back in sync, so that each edit drifts all of it.
+    async fn races(&self, in_sync: &Value) {
+        let [mut marked, mut floor, mut ours, mut bare] = [Duration::ZERO; 4];
+        let mut ratios = Vec::new();
+        for _ in 0..RACES {
+            self.edit("general", 128).await;
+            let (floor_took, floor_cpu) = self.floor(in_sync).await;
+            let controller = self.start().await;
+            controller.reports("nodedrift_write_queue_length 0").await;
+            controller
+                .reports(&format!("nodedrift_nodeclaims{{nodepool=\"general\",status=\"InSync\"}} {}", self.nodes))
+                .await;
+            self.cluster.quiet().await;
+
+            let (before, used, began) = (written(&controller).await, cpu(controller.id()), Instant::now());
+            self.edit("general", 256).await;
+            until_written(&controller, before + self.nodes).await;
+            let took = began.elapsed();
+            ours += cpu(controller.id()).saturating_sub(used) / RACES;
+            (marked, floor, bare) = (marked + took / RACES, floor + floor_took / RACES, bare + floor_cpu / RACES);
+            ratios.push(format!("{:.2}", took.div_duration_f64(floor_took)));
+            controller.stop().await;
+        }
+        row("Controller CPU for an edit that drifts every node", format_args!("{ours:.2?}"));
+        row("The floor", format_args!("{floor:.1?}, with {bare:.2?} of CPU in its client"));
+        row(
+            "Time until all are marked",
+            format_args!("{marked:.1?}, {:.2} x the floor ({})", marked.div_duration_f64(floor), ratios.join(", ")),
+        );
+    }
+
+    async fn start(&self) -> Controller {
+        Launcher::stock(&self.cluster).env(self.azure.env()).start().await
     }
 
     /// Ends with no controller running.
     async fn takeovers(&self, mut leader: Controller) {
         for signal in ["SIGTERM", "SIGKILL"] {
-            let standby = Launcher::stock(&self.cluster).env(self.azure.env()).start().await;
+            let standby = self.start().await;
             linger(3.0).await;
             let began = Instant::now();
             if signal == "SIGTERM" {
@@ -200,17 +206,18 @@ impl Bench {
     async fn run(mut self) {
         self.populate().await;
         let began = Instant::now();
-        let controller = Launcher::stock(&self.cluster).env(self.azure.env()).start().await;
+        let controller = self.start().await;
         until_written(&controller, 2 * (self.nodes + 1)).await;
         row(
             "First start, until all are stamped and judged",
-            format_args!("{:.1?}, {:.2?} of CPU, {}", began.elapsed(), cpu(&controller), peak(&controller)),
+            format_args!("{:.1?}, {:.2?} of CPU, {}", began.elapsed(), cpu(controller.id()), peak(&controller)),
         );
         row("Cloud requests for that", self.azure.state().requests.len());
 
         self.at_rest(&controller).await;
         self.reaction().await;
-        let marked = self.big_edit(&controller).await;
+        let in_sync = self.restoring_patch().await;
+        self.two_edits(&controller).await;
         let began = Instant::now();
         self.cluster.cli(&["status"]).await.exits(0);
         row("`status`", format_args!("{:.2?}", began.elapsed()));
@@ -223,12 +230,7 @@ impl Bench {
         row("Writes after the API server restarts, for one change", self.cluster.quiet().await.len() - writes);
         row("Peak memory, first start and relist included", peak(&controller));
         self.takeovers(controller).await;
-
-        let floor = self.floor().await;
-        row(
-            "Time until all are marked",
-            format_args!("{marked:.1?}, {:.2} x the floor of {floor:.1?}", marked.div_duration_f64(floor)),
-        );
+        self.races(&in_sync).await;
     }
 }
 

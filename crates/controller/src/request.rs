@@ -2,7 +2,10 @@
 
 use std::time::Duration;
 
-use http::{Method, header::CONTENT_TYPE};
+use http::{
+    Method,
+    header::{ACCEPT, CONTENT_TYPE},
+};
 use kube::{Client, core::ApiResource};
 use nodedrift_api::{GroupKind, names};
 use nodedrift_cluster::{Error, resources, within};
@@ -33,6 +36,11 @@ pub fn feed(target: &Target) -> Option<Feed> {
     })
 }
 
+/// Conditions go out by the thousand, and the watch brings each claim back anyway.
+pub(crate) fn is_left_to_watch(write: &Write) -> bool {
+    write.purpose == "condition"
+}
+
 impl Sender {
     /// The object's resource, namespace and name.
     pub fn locate<'a>(&'a self, target: &'a Target) -> (ApiResource, Option<&'a str>, &'a str) {
@@ -47,10 +55,11 @@ impl Sender {
         }
     }
 
-    /// Returns the server's answer, which for a patch is the object.
+    /// Returns the server's answer, which for a patch is the object, unless that is left to the watch.
     pub async fn send(&self, write: &Write) -> Result<String, Error> {
         const JSON: &str = "application/json";
         const JSON_PATCH: &str = "application/json-patch+json";
+        const ROW: &str = "application/json;as=Table;g=meta.k8s.io;v=v1, application/json";
         let (resource, namespace, name) = self.locate(&write.target);
         let (method, tail, content, body) = match &write.op {
             Op::Create(object) => (Method::POST, String::new(), JSON, object.to_string()),
@@ -70,13 +79,17 @@ impl Sender {
             }
         };
         let dry_run = if self.dry_run { "&dryRun=All" } else { "" };
-        let uri = format!(
-            "{}{tail}?fieldManager={}{dry_run}",
-            resources::requests(&resource, namespace).url_path,
-            names::NODEDRIFT
-        );
-        let request =
-            http::Request::builder().method(method).uri(uri).header(CONTENT_TYPE, content).body(body.into_bytes());
+        // One row of a table is the smallest answer there is, and nobody reads the warnings of a strict decoding.
+        let (accept, brief) =
+            if is_left_to_watch(write) { (ROW, "&includeObject=None&fieldValidation=Ignore") } else { (JSON, "") };
+        let path = resources::requests(&resource, namespace).url_path;
+        let uri = format!("{path}{tail}?fieldManager={}{dry_run}{brief}", names::NODEDRIFT);
+        let request = http::Request::builder()
+            .method(method)
+            .uri(uri)
+            .header(CONTENT_TYPE, content)
+            .header(ACCEPT, accept)
+            .body(body.into_bytes());
         within(TIMEOUT, self.client.request_text(request.map_err(kube::Error::HttpError)?)).await
     }
 }

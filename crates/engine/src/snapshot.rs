@@ -199,7 +199,8 @@ impl Snapshot {
     /// The echo of our own conditions is no news to the checks, as long as it is what they concluded.
     pub fn put_claim(&mut self, claim: Claim, sight: Sight) -> bool {
         let name = claim.meta.name.clone();
-        let old = self.claims.get(&name).filter(|old| old.meta.uid == claim.meta.uid);
+        let known = self.claims.get(&name);
+        let old = known.filter(|old| old.meta.uid == claim.meta.uid);
         if !claim.is_launched() || claim.annotation(names::CLASS_REVISION).is_some() {
             self.launches.remove(&name);
         } else if !old.is_some_and(Claim::is_launched) {
@@ -208,7 +209,7 @@ impl Snapshot {
                 Sight::Listed => self.launches.remove(&name),
             };
         }
-        let changed = self.claims.get(&name).is_none_or(|old| !is_echo(old, &claim));
+        let changed = known.is_none_or(|old| !is_echo(old, &claim));
         self.claims.insert(name, claim);
         changed
     }

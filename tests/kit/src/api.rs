@@ -40,6 +40,11 @@ impl Api {
 
     /// The error is the server's message. A patch that is a list is a JSON patch, and otherwise a merge patch.
     pub async fn request(&self, method: Method, path: &str, body: &Value) -> Result<Value, String> {
+        let text = self.request_text(method, path, body).await?;
+        Ok(serde_json::from_str(&text).unwrap_or(Value::String(text)))
+    }
+
+    pub async fn request_text(&self, method: Method, path: &str, body: &Value) -> Result<String, String> {
         let content = match method {
             Method::PATCH if body.is_array() => "application/json-patch+json",
             Method::PATCH => "application/merge-patch+json",
@@ -53,7 +58,7 @@ impl Api {
             .body(body)
             .expect("the path is valid");
         match self.0.request_text(request).await {
-            Ok(text) => Ok(serde_json::from_str(&text).unwrap_or(Value::String(text))),
+            Ok(text) => Ok(text),
             Err(kube::Error::Api(status)) => Err(format!("{path}: {}", status.message)),
             Err(error) => Err(format!("{path}: {error}")),
         }

@@ -71,12 +71,11 @@ impl Controller {
         let is_patch = matches!(write.op, Op::Merge(_) | Op::Patch(_) | Op::PatchStatus(_));
         let feed = request::feed(&write.target);
         let claim = if let Target::Claim(name) = &write.target { self.index.snapshot.claims.get(name) } else { None };
-        // The watch brings the same object, and thousands of conditions are not worth decoding twice.
-        let left_to_watch = write.purpose == "condition" && answer.is_some();
+
         let object = feed
             .as_ref()
             .zip(answer.as_ref())
-            .filter(|_| !left_to_watch)
+            .filter(|_| !request::is_left_to_watch(&write))
             .and_then(|(feed, answer)| Object::decode(feed, answer).ok());
         let awaits_echo = claim.is_some_and(|claim| self.writer.awaits_echo(claim));
         if answer.is_some() {
