@@ -71,6 +71,7 @@ spec:
                     items:
                       description: A sysctl, or a prefix ending in `*`.
                       maxLength: 253
+                      pattern: ^([a-z0-9]([-_a-z0-9]*[a-z0-9])?[./])*([a-z0-9][-_a-z0-9]*)?[a-z0-9*]$
                       type: string
                       x-kubernetes-validations:
                       - messageExpression: "self + ' is not namespaced: allowed are kernel.sem, kernel.shm*, kernel.msg*, fs.mqueue.* and net.*'"

@@ -6,7 +6,8 @@ apiVersion: apps/v1
 kind: Deployment
 {{ include "nodedrift.metadata" (list . "" .Release.Namespace nil) }}
 spec:
-  replicas: {{ .Values.replicas }}
+  {{- /* A dry run holds no Lease, so a second replica would count every node again. */}}
+  replicas: {{ if .Values.controller.dryRun }}{{ min 1 .Values.replicas }}{{ else }}{{ .Values.replicas }}{{ end }}
   selector:
     matchLabels:
       {{- include "nodedrift.selector" . | nindent 6 }}

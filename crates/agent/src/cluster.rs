@@ -11,10 +11,7 @@ use kube::{
     runtime::{WatchStreamExt, watcher},
 };
 use nodedrift_api::{Node, agent::Report, names};
-use nodedrift_engine::{
-    control::{Control, Settings},
-    value::Version,
-};
+use nodedrift_engine::{control::Control, value::Version};
 use serde_json::{Value, json};
 
 use crate::{Config, Doing, Error, Result};
@@ -34,6 +31,10 @@ async fn timed<T>(what: &str, request: impl Future<Output = kube::Result<T>>) ->
         }
         other => other.doing(what),
     }
+}
+
+fn is_forbidden(error: &Error) -> bool {
+    error.0.ends_with("(HTTP 403)")
 }
 
 fn get(path: &str) -> Result<http::Request<Vec<u8>>> {
@@ -79,15 +80,23 @@ impl Cluster {
             .map_err(Error)
     }
 
-    /// How the controller was started, if the chart lets us read that.
-    pub(crate) async fn controller(&self) -> Option<Settings> {
-        let request = get(&format!(
-            "/api/v1/configmaps?fieldSelector=metadata.name%3D{}&labelSelector={}%3Dcontroller",
-            names::NODEDRIFT,
-            names::COMPONENT
-        ));
-        let list: Value = timed("find the controller", self.client().await.ok()?.request(request.ok()?)).await.ok()?;
-        Some(Control::read(serde_json::from_value(list["items"].get(0)?.clone()).ok()?).settings())
+    /// Whether the controller is known not to repair. The chart lets us ask only once a value for hosts is on.
+    pub(crate) async fn repair_is_off(&self) -> bool {
+        let ask = async || -> Result<Value> {
+            let request = get(&format!(
+                "/api/v1/configmaps?fieldSelector=metadata.name%3D{}&labelSelector={}%3Dcontroller",
+                names::NODEDRIFT,
+                names::COMPONENT
+            ));
+            timed("find the controller", self.client().await?.request(request?)).await
+        };
+        match ask().await {
+            Ok(mut list) => list
+                .pointer_mut("/items/0")
+                .and_then(|found| serde_json::from_value(found.take()).ok())
+                .is_some_and(|found| !Control::read(found).settings().in_place_repair),
+            Err(error) => is_forbidden(&error),
+        }
     }
 
     /// Only if the Node is still as given, so that a request which was just withdrawn is never claimed.
@@ -121,7 +130,7 @@ impl Cluster {
                 .get_mut("kubeletconfig")
                 .map(Value::take)
                 .ok_or_else(|| Error("/configz has no kubeletconfig".to_owned())),
-            Err(Error(cause)) if cause.ends_with("(HTTP 403)") => {
+            Err(error) if is_forbidden(&error) => {
                 Err(Error("the kubelet's identity may not get nodes/configz; set the chart's agent.enabled".to_owned()))
             }
             Err(error) => Err(error),

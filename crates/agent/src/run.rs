@@ -116,10 +116,11 @@ impl Agent {
                 self.news
                     .send_replace(("KubeletHealthLoop", if was_down { "kubeletRecovered" } else { "kubeletDown" }));
             }
-            let ours = self.config.mode == Mode::Remediate && processes.other_manager("").is_none();
-            if ours && down >= 2 && down.is_power_of_two() {
+            if self.config.mode == Mode::Remediate && down >= 2 && down.is_power_of_two() {
                 // An operator who stops the kubelet for maintenance cordons the Node first.
-                if self.cluster.node().await.is_ok_and(|node| !node.unschedulable)
+                let is_ours =
+                    |node: Node| !node.unschedulable && processes.other_manager(&node.kubelet_version).is_none();
+                if self.cluster.node().await.is_ok_and(is_ours)
                     && let Err(error) = host::execute(&self.config.commands.start, Duration::from_mins(2)).await
                 {
                     warn!(%error, "cannot start the kubelet");

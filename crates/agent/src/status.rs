@@ -68,8 +68,7 @@ pub(crate) async fn write(
     let version =
         async |program: &Path| host::version_of(program).await.map_or(UNKNOWN.to_owned(), |version| version.plain());
     let (node, processes) = (cluster.node().await.ok(), Processes::read());
-    let repair_is_off =
-        report.mode == Mode::Remediate && cluster.controller().await.is_some_and(|settings| !settings.in_place_repair);
+    let repair_is_off = report.mode == Mode::Remediate && cluster.repair_is_off().await;
     let status = Status {
         kubelet_version: version(&config.kubelet.binary).await,
         containerd_version: version("containerd".as_ref()).await,

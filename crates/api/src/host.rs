@@ -114,7 +114,7 @@ pub struct KubeletSettings {
 /// The rule is on each item, so that a refusal names it.
 #[derive(JsonSchema)]
 #[schemars(inline, description = "A sysctl, or a prefix ending in `*`.")]
-#[schemars(extend("maxLength" = 253, "x-kubernetes-validations" = [{
+#[schemars(extend("maxLength" = 253, "pattern" = "^([a-z0-9]([-_a-z0-9]*[a-z0-9])?[./])*([a-z0-9][-_a-z0-9]*)?[a-z0-9*]$", "x-kubernetes-validations" = [{
     "rule": "self.matches('^(kernel[.]sem|(kernel[.](shm|msg)|fs[.]mqueue[.]|net[.])([*]|[a-z0-9_][a-z0-9_./-]*[*]?))$')",
     "messageExpression": "self + ' is not namespaced: allowed are kernel.sem, kernel.shm*, kernel.msg*, fs.mqueue.* and net.*'"
 }]))]

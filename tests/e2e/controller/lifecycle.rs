@@ -26,6 +26,7 @@ async fn a_dry_run_reports_and_writes_nothing() {
     cluster.machine("a", AKS, "default").kubelet("v1.20.0").launch(&cluster).await;
     let controller = cluster.launcher().set("DRY_RUN", "true").set("LOG_FORMAT", "json").start().await;
     controller.reports(r#"nodedrift_drifted_nodeclaims{nodepool="",reason="K8sVersionDrift"} 1"#).await;
+    assert!(controller.leads().await, "or NodeDriftNoLeader would fire");
     eventually(async || holds(controller.log().contains("K8sVersionDrift"), controller.log())).await;
     assert_eq!(controller.fetch("/healthz").await.unwrap(), "ok\n");
     assert!(

@@ -1,6 +1,6 @@
 use std::os::unix::fs::PermissionsExt;
 
-use nodedrift_testkit::{HOST, condition, eventually, holds, paths, repository, tool};
+use nodedrift_testkit::{HOST, Process, condition, eventually, holds, paths, repository, tool};
 use serde_json::{Value, json};
 
 use super::{
@@ -33,6 +33,8 @@ fn a_real_kubelet_is_upgraded_and_given_all_eleven_settings() {
         cluster.verdict_saying(claim, "True", "K8sVersionDrift", "inPlaceRepair.enabled").await;
         host.status(|status| status["waiting"].to_string().contains("inPlaceRepair.enabled")).await;
         controller.stop().await;
+
+        assert_has(&cluster.cli(&["doctor"]).await.stdout, &["can adopt hosts", "can let hosts go"]);
 
         // A minor version behind needs no policy.
         let _controller = cluster.launcher().set("IN_PLACE_REPAIR", "true").start().await;
@@ -115,6 +117,11 @@ fn the_agent_watches_over_the_kubelet_and_refuses_what_it_should() {
                 .fails(),
             &["another agent"],
         );
+        // As with the chart's default values.
+        host.cluster.delete("/apis/rbac.authorization.k8s.io/v1/clusterrolebindings", "nodedrift-agent").await;
+        host.status(|status| status["waiting"].to_string().contains("inPlaceRepair.enabled")).await;
+        host.cluster.install_chart(&["inPlaceRepair.enabled=true"]).await;
+
         host.service("stop").await;
         eventually(async || holds(agent.log().contains("the kubelet is back"), agent.log())).await;
         host.runs("v1.33.4").await;
@@ -131,10 +138,34 @@ fn the_agent_watches_over_the_kubelet_and_refuses_what_it_should() {
         assert_has(&answer(&host, "2", "1.33.3").await, &["never downgrades"]);
         assert_has(&answer(&host, "3", "1.35.0").await, &["newer than the API server"]);
         assert_has(&answer(&host, "4", "../../etc").await, &["is not a version"]);
+        let k0s = host.cluster.dir().join("k0s");
+        std::os::unix::fs::symlink("/bin/sleep", &k0s).unwrap();
+        let manager = Process::spawn(host.cluster.command(&k0s).arg("600"), host.cluster.dir().join("k0s.log"));
+        assert_has(&answer(&host, "5", "1.34.3").await, &["k0s manages this kubelet"]);
+        drop(manager);
+
+        assert!(agent.terminate().await.success());
+        host.settings["kubelet"]["endpoint"] = format!("https://127.0.0.1:{}", nodedrift_testkit::free_port()).into();
+        let mut agent = host.agent();
+        assert_has(&answer(&host, "6", "1.34.3").await, &["kubelet.endpoint", "nothing was changed"]);
+
         assert!(agent.terminate().await.success());
         host.settings["mode"] = "self-managed".into();
         let _agent = host.agent();
-        assert_has(&answer(&host, "5", "1.34.3").await, &["self-managed"]);
+        assert_has(&answer(&host, "7", "1.34.3").await, &["self-managed"]);
+
+        host.service("stop").await;
+        let start = &mut host.settings["commands"]["start"][2];
+        *start = start.as_str().unwrap().replace("--node-ip", "--pod-max-pids 99 --node-ip").into();
+        host.service("start").await;
+        host.cluster
+            .until(paths::NODES, NODE, |node| {
+                node["metadata"]["annotations"]["nodedrift.dev/agent-report"]
+                    .as_str()
+                    .unwrap()
+                    .contains(r#""fixed":["podMaxPids"]"#)
+            })
+            .await;
     });
 }
 

@@ -20,6 +20,12 @@ async fn older_chart(cluster: &Cluster) -> String {
         .replace("/files/hostnodeclasses.yaml", "")
 }
 
+#[tokio::test]
+async fn a_dry_run_has_one_replica() {
+    let cluster = Cluster::start(BINARY, &["controller.dryRun=true"]).await;
+    assert_eq!(cluster.get(DEPLOYMENTS, "nodedrift").await["spec"]["replicas"], 1);
+}
+
 async fn life_cycle(tool: &str, with_karpenter: bool) {
     let cluster = Cluster::bare(BINARY, "kube-apiserver").await;
     if with_karpenter {
@@ -237,6 +243,8 @@ async fn the_samples_apply_and_what_cannot_work_is_refused_by_name() {
             json!({"kubelet": {"allowedUnsafeSysctls": ["net.*", "vm.swappiness"]}}),
             "vm.swappiness is not namespaced",
         ),
+        (HOST, json!({"kubelet": {"allowedUnsafeSysctls": ["net.core."]}}), "allowedUnsafeSysctls[0]"),
+        (HOST, json!({"kubelet": {"allowedUnsafeSysctls": ["net.*", "net.ipv4..x"]}}), "allowedUnsafeSysctls[1]"),
         (HOST, json!({"kubelet": {"imageGcHighThreshold": 70}}), "imageGcLowThreshold (default 80)"),
         (HOST, json!({"kubelet": {"imageGcHighThreshold": 70, "imageGcLowThreshold": 70}}), "must be below"),
         (HOST, json!({"kubelet": {"cpuCfsQuotaPeriod": "2s"}}), "cpuCfsQuotaPeriod"),

@@ -120,6 +120,13 @@ async fn preflight(config: &Config, cluster: &Cluster, journal: &Journal) -> Res
         }
         work.install = (wanted.numbers != installed.numbers).then(|| wanted.plain());
     }
+    // Otherwise a good repair would be rolled back for want of a confirmation, and so would the rollback.
+    if !cluster.kubelet_answers().await {
+        return Err(Error(format!(
+            "the kubelet does not answer at kubelet.endpoint, {}, with a certificate that the agent trusts",
+            config.kubelet.endpoint
+        )));
+    }
     // What an earlier repair set and this one does not mention stays as it is.
     let earlier: Option<Value> =
         files::read_if_there(&config.drop_in())?.and_then(|text| serde_json::from_str(&text).ok());

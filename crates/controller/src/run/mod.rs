@@ -213,7 +213,7 @@ impl Controller {
         }
         info!("{}", if leading { "leading" } else { "no longer leading" });
         self.leading = leading;
-        self.metrics.leader.set((leading && !self.dry_run).into());
+        self.metrics.leader.set(leading.into());
         // What we knew as leader before may be stale, and another has led since.
         (self.judging, self.planning, self.lanes) = (Judging::default(), Planning::new(), Lanes::default());
         self.fences = Fences::new(self.client.clone());

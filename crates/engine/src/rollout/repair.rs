@@ -2,7 +2,9 @@
 //!
 //! A kubelet can edit its own Node, so what we must be able to trust is recorded on the claim.
 
-use jiff::Timestamp;
+use std::collections::HashSet;
+
+use jiff::{SignedDuration, Timestamp};
 use nodedrift_api::{
     Claim, Node,
     agent::{Answer, Report, Request, State},
@@ -16,7 +18,10 @@ use super::{
     Plan, cure, drain,
     governed::{Fleet, Governed},
 };
-use crate::{Note, Target, Write, write::to_text};
+use crate::{Note, Snapshot, Target, Write, write::to_text};
+
+/// How long an agent may work, however little of `nodeTimeout` the drain left. Its kubelet may be stopped.
+const AGENT_AT_WORK: SignedDuration = SignedDuration::from_mins(30);
 
 /// The `nodedrift.dev/repair` annotation.
 #[derive(Clone, Debug, PartialEq, Eq, Deserialize, Serialize)]
@@ -74,19 +79,18 @@ pub(super) fn is_called_off<'a>(fleet: &Fleet<'a>, governed: &Governed, claim: &
 }
 
 pub(super) fn plan(fleet: &Fleet, plan: &mut Plan) {
-    let mut seen = std::collections::HashSet::new();
     for claim in fleet.snapshot.claims.values() {
         let slot = fleet.stored_slot(claim).filter(|(_, slot)| slot.method == Method::Repair);
         if slot.is_none() && claim.annotation(names::REPAIR).is_none() {
             continue;
         }
         let node = fleet.snapshot.node_of(claim);
-        seen.extend(node.map(|node| &node.meta.name));
+
         let active = slot.filter(|(_, slot)| matches!(slot.phase, Phase::Requested | Phase::Working));
         let write = match (active.zip(node), active.and_then(|(_, slot)| Record::of(claim, slot))) {
             (Some(((governed, _), node)), Some(record)) => carry_on(fleet, governed, (claim, node), record, plan),
             _ if claim.annotation(names::REPAIR).is_some() => wind_down(claim, node, fleet.now),
-            (Some(((governed, slot), node)), None) if fleet.may_start(claim) => {
+            (Some(((governed, slot), node)), None) if fleet.may_start(claim) && !has_our_marks(node) => {
                 let request = cure::request(fleet, governed.policy, claim, slot.id(), &slot.reasons);
                 let deadline = slot.started_at + governed.policy.node_timeout;
                 Some(store(
@@ -98,9 +102,14 @@ pub(super) fn plan(fleet: &Fleet, plan: &mut Plan) {
         };
         plan.writes.extend(write);
     }
-    // Their claim was deleted midway, or the request is not ours.
-    let orphans = fleet.snapshot.nodes.values().filter(|node| has_our_marks(node) && !seen.contains(&node.meta.name));
-    plan.writes.extend(orphans.filter(|node| !is_at_work(node)).filter_map(|node| release(node, true)));
+    plan.writes.extend(orphans(fleet.snapshot).filter(|node| !is_at_work(node)).filter_map(|node| release(node, true)));
+}
+
+/// Nodes with the marks of a repair that no claim records: it was deleted midway, or the marks are not ours.
+pub(super) fn orphans(snapshot: &Snapshot) -> impl Iterator<Item = &Node> {
+    let recorded = snapshot.claims.values().filter(|claim| claim.annotation(names::REPAIR).is_some());
+    let recorded: HashSet<_> = recorded.filter_map(|claim| Some(&snapshot.node_of(claim)?.meta.name)).collect();
+    snapshot.nodes.values().filter(move |node| has_our_marks(node) && !recorded.contains(&node.meta.name))
 }
 
 fn carry_on<'a>(
@@ -128,14 +137,15 @@ fn carry_on<'a>(
         Stage::Draining => {
             plan.probes.push(node.meta.name.clone());
             let drained = drain::step(fleet, node, governed.policy.spec.rollout.drain, &mut plan.writes);
-            drained.then(|| store(claim, Some(&Record { stage: Stage::Repairing, ..record })))
+            let deadline = record.deadline.max(fleet.now + AGENT_AT_WORK);
+            drained.then(|| store(claim, Some(&Record { stage: Stage::Repairing, deadline, ..record })))
         }
         Stage::Repairing => (node.annotation(names::REPAIR_REQUEST) != Some(&request) && !governed.is_stopped())
             .then(|| Write::annotate("repair", target, &node.meta, [(names::REPAIR_REQUEST, Some(request))])),
     }
 }
 
-fn has_our_marks(node: &Node) -> bool {
+pub(super) fn has_our_marks(node: &Node) -> bool {
     [names::CORDONED, names::REPAIR_REQUEST].iter().any(|key| node.annotation(key).is_some())
 }
 

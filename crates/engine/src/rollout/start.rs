@@ -66,7 +66,8 @@ pub(super) fn fill<'a>(
 
 fn in_other_hands(fleet: &Fleet, ledger: &Ledger, claim: &Claim) -> Option<Wait> {
     let is_successor = ledger.slots.iter().any(|slot| slot.successor.as_deref() == Some(&claim.meta.name));
-    let is_ours = [names::HANDOFF, names::REPAIR].iter().any(|key| claim.annotation(key).is_some());
+    let is_ours = [names::HANDOFF, names::REPAIR].iter().any(|key| claim.annotation(key).is_some())
+        || fleet.snapshot.node_of(claim).is_some_and(repair::has_our_marks);
     if claim.is_leaving() {
         Some(Wait::new("Leaving", "Karpenter is already replacing it"))
     } else if is_successor || is_ours || fleet.stored_slot(claim).is_some() {
@@ -157,6 +158,10 @@ impl<'r, 'a> Turns<'r, 'a> {
         };
         if candidates.is_empty() {
             return turns;
+        }
+        // With their claims gone, nothing says whose they were.
+        if candidates.iter().any(|(_, cure)| cure.method == Method::Repair) {
+            turns.strays += repair::orphans(fleet.snapshot).filter(|node| node.is_ready()).count();
         }
         candidates.sort_by_key(|(claim, _)| claim.meta.created);
         for (claim, cure) in candidates {

@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 
 use crate::world::{HOST, World, feed};
 
-fn report(world: &mut World, node: &str, fields: &Value) {
+pub fn report(world: &mut World, node: &str, fields: &Value) {
     let mut report = json!({"agentVersion": "0", "mode": "remediate", "settings": {"podPidsLimit": -1, "containerLogMaxSize": "10Mi"}});
     json_patch::merge(&mut report, fields);
     world.annotate(Feed::Nodes, node, &json!({"nodedrift.dev/agent-report": report.to_string()}));
@@ -35,7 +35,7 @@ fn request(world: &World, node: &str) -> Value {
         .map_or(Value::Null, |text| text.parse().unwrap())
 }
 
-fn answer(world: &mut World, node: &str, state: &str) {
+pub fn answer(world: &mut World, node: &str, state: &str) {
     let id = request(world, node)["id"].take();
     report(world, node, &json!({"repair": {"id": id, "state": state, "message": "the mirror is down"}}));
 }
@@ -179,6 +179,39 @@ fn deleting_the_policy_the_claim_or_the_node_midway_frees_everything() {
         assert!(world.roll().statuses.values().all(|status| status.in_progress == 0) && cordoned(&world).is_empty());
         assert!(!world.get(Feed::Claims, "a").to_string().contains("nodedrift.dev/repair"));
     }
+}
+
+#[test]
+fn a_claim_made_anew_midway_loses_neither_the_cordon_nor_the_limit() {
+    let mut world = hosts(&["a", "b"], "v1.33.4");
+    world.roll();
+    answer(&mut world, "a", "Running");
+    world.delete(Feed::Claims, "a");
+    world.roll();
+    assert_eq!(cordoned(&world), ["a"]);
+    world.launch("a", HOST, &json!({}));
+    world.set_kubelet("a", "v1.33.4");
+    assert_eq!(world.roll().waits[&"a".into()].reason, "Finishing");
+    assert_eq!(cordoned(&world), ["a"]);
+    world.set_kubelet("a", "v1.34.3");
+    answer(&mut world, "a", "Succeeded");
+    world.roll();
+    assert_eq!(cordoned(&world), ["b"]);
+}
+
+#[test]
+fn a_timeout_does_not_uncordon_under_an_agent_that_has_only_just_begun() {
+    let mut world = hosts(&["a"], "v1.33.4");
+    world.roll_with(&Feedback::default());
+    world.pass(1_790);
+    world.roll();
+    answer(&mut world, "a", "Running");
+    world.pass(60);
+    assert!(world.roll().statuses[&"".into()].rollout.halt.is_some());
+    assert_eq!(cordoned(&world), ["a"]);
+    world.pass(1_800);
+    world.roll();
+    assert!(cordoned(&world).is_empty());
 }
 
 #[test]

@@ -1,15 +1,23 @@
 //! The parsers that we wrote.
 
+use std::collections::BTreeMap;
+
 use jiff::{SignedDuration, Timestamp};
-use nodedrift_api::agent::Report;
 use nodedrift_engine::{
     Verdict,
     cloud::{MachineId, Query},
+    host::settings,
     image::{GalleryVersion, ImageId},
     profile::ImageFormat,
     value::{FieldPath, Quantity, Segment, Version, Window, parse_duration},
 };
 use proptest::prelude::*;
+use serde_json::{Value, json};
+
+use crate::{
+    hosts::{hosts, report},
+    world::HOST,
+};
 
 #[test]
 fn quantities_are_exact() {
@@ -111,13 +119,45 @@ fn a_window_that_cannot_open_is_refused() {
     }
 }
 
+/// JSON of any shape, and never a setting that a test wants.
+fn odd_value() -> impl Strategy<Value = Value> {
+    let text = prop_oneof![any::<String>().prop_map(|text| text + "?"), "[89]{1,30}(Mi|ms|e9|\"; )?"];
+    let leaf = prop_oneof![
+        any::<bool>().prop_map(Value::from),
+        (8..u64::MAX).prop_map(Value::from),
+        text.prop_map(Value::from)
+    ];
+    leaf.prop_recursive(3, 8, 3, |inner| {
+        prop_oneof![
+            prop::collection::vec(inner.clone(), 0..3).prop_map(Value::from),
+            inner.prop_map(|value| json!({"a": value}))
+        ]
+    })
+}
+
 proptest! {
     #[test]
     fn no_input_panics(text in prop_oneof![any::<String>(), r#"(azure:///|hcloud://|/?(subscriptions|resourceGroups|CommunityGalleries|images|versions)/|[-+.eE0-9]{1,24}|[a-zİµ*"\\\[\]/: ]|Ki|ms|h){0,12}"#]) {
         let _ = (Quantity::parse(&text), parse_duration(&text), text.parse::<Version>(), MachineId::parse(&text), Verdict::parse(&text));
-        let _ = (ImageId::parse(&text, ImageFormat::Azure), serde_json::from_str::<Report>(&text));
+        let _ = ImageId::parse(&text, ImageFormat::Azure);
         if let Ok(path) = text.parse::<FieldPath>() {
             prop_assert_eq!(path.to_string().parse(), Ok(path));
+        }
+    }
+
+    #[test]
+    fn whatever_an_agent_reports_reads_back_from_the_message(settings in prop::collection::vec(odd_value(), 11), mode in prop_oneof![Just(json!("remediate")), odd_value()]) {
+        let wanted = json!({"podMaxPids": 7, "cpuCfsQuotaPeriod": "7ms", "containerLogMaxSizeMB": 7, "allowedUnsafeSysctls": ["net.*"]});
+        let mut world = hosts(&["a"], "v1.34.3");
+        world.edit(HOST, &json!({"kubelet": wanted}));
+        let settings: BTreeMap<_, _> = settings::ALL.iter().map(|setting| setting.kubelet_name).zip(settings).collect();
+        report(&mut world, "a", &json!({"mode": mode, "settings": settings}));
+        let recorded = world.lasting("a");
+        prop_assert_eq!(&recorded.findings, &world.judgements[&"a".into()].verdict.findings);
+        if mode == "remediate" {
+            prop_assert_eq!((recorded.reason(), recorded.findings.len()), ("KubeletConfigDrift", 4));
+        } else {
+            prop_assert_eq!(recorded.reason(), "InvalidAgentReport");
         }
     }
 
