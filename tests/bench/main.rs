@@ -241,7 +241,10 @@ async fn main() {
     let binary = std::path::absolute(arguments.next().expect(usage)).expect(usage);
     let nodes = arguments.next().and_then(|nodes| nodes.parse().ok()).filter(|nodes| *nodes >= 10).expect(usage);
     let bench = async {
-        let (cluster, azure) = (Cluster::start(binary, &[]).await, Azure::start().await);
+        let (mut cluster, azure) = (Cluster::start(binary, &[]).await, Azure::start().await);
+        // Go's default, as in production.
+        cluster.plane.gogc = 100;
+        cluster.plane.restart("kube-apiserver").await;
         println!(
             "{nodes} nodes, kube-apiserver {}, {} cores",
             cluster.version,

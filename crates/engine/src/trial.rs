@@ -2,12 +2,12 @@
 
 use jiff::Timestamp;
 use nodedrift_api::{
-    Claim, Text,
+    Claim, GroupKind, Node, Text,
     names::{self, karpenter},
 };
 use serde_json::json;
 
-use crate::{Op, Snapshot, Target, Write, history::Revision, record, rollout::gate, write::guarded};
+use crate::{Op, Snapshot, Target, Write, history::Revision, host::adoption, record, rollout::gate, write::guarded};
 
 /// Each with what it does, to follow "can".
 pub fn writes(snapshot: &Snapshot, now: Timestamp) -> Vec<(&'static str, Write)> {
@@ -44,6 +44,21 @@ pub fn writes(snapshot: &Snapshot, now: Timestamp) -> Vec<(&'static str, Write)>
         writes.extend(
             snapshot.node_of(claim).filter(|_| gating).map(|node| ("hold Nodes for the gate", gate::hold(node, true))),
         );
+    }
+    if let Some(class) = snapshot.of_kind(&GroupKind::host_class()).next() {
+        let mut host = Node::default();
+        host.meta.name = "nodedrift-trial".into();
+        writes.push(("adopt hosts", adoption::create(&host, &class.meta.name)));
+    }
+    if let Some(claim) = claims().find(|claim| claim.meta.labels.has(names::ADOPTED)) {
+        let delete = Op::Delete { version: claim.meta.version };
+        writes.push(("let hosts go", Write::new("trial", Target::Claim(claim.meta.name.clone()), delete)));
+    }
+    if let Some(control) = &snapshot.control {
+        writes.push((
+            "update its ConfigMap",
+            Write::merge("trial", Target::Control, &control.meta, json!({"data": {"trial": ""}})),
+        ));
     }
     if let Some(policy) = snapshot.policies.first() {
         let patch = guarded(&policy.meta, [json!({"op": "add", "path": "/status", "value": policy.status})]);

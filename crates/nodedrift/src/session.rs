@@ -5,12 +5,15 @@ use std::time::Duration;
 use anyhow::{Context, Result, anyhow, bail};
 use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::api::coordination::v1::Lease;
-use kube::{Api, Client, api::ListParams};
-use nodedrift_api::{Untyped, names};
-use nodedrift_cluster::{Index, Observer, Scope, Touched, reads, resources, within};
+use kube::{
+    Api, Client,
+    api::{GetParams, ListParams},
+};
+use nodedrift_api::{Claim, Untyped, names};
+use nodedrift_cluster::{Error, Index, Observer, Scope, Touched, reads, resources, within};
 use nodedrift_controller::request::Sender;
 use nodedrift_engine::{
-    Feed, FeedState, Judgements, Patience, Snapshot, control::Control, judge_all, profile::Profiles,
+    Feed, FeedState, GapKind, Judgements, Patience, Snapshot, checks, control::Control, judge_all, profile::Profiles,
     value::version::ServerVersion,
 };
 
@@ -29,6 +32,8 @@ pub struct Session {
     pub namespace: Option<String>,
     /// Whether a controller is at work. `None` if we may not read its Lease.
     pub running: Option<bool>,
+    /// We may not look for the controller's ConfigMap, so not finding it proves nothing.
+    pub blind: bool,
     observer: Observer,
 }
 
@@ -47,7 +52,10 @@ impl Session {
 
     pub async fn open_any(connection: &Connection, selector: Option<&str>, mode: Mode) -> Result<Self> {
         let client = connection.client().await?;
-        let control = find_controller(&client, connection.namespace.as_deref()).await?;
+        let (control, blind) = match find_controller(&client, connection.namespace.as_deref()).await {
+            Err(error) if error.code() == Some(403) => (None, true),
+            found => (only_one(found?)?, false),
+        };
         let namespace =
             control.as_ref().map(|control| control.meta.namespace.to_string()).or_else(|| connection.namespace.clone());
 
@@ -63,7 +71,8 @@ impl Session {
         let scope =
             Scope { namespace: namespace.clone(), once: mode == Mode::Once, selector: selector.map(str::to_owned) };
         let observer = Observer::start(client.clone(), scope, &snapshot);
-        let mut session = Self { client, index: Index::new(snapshot), namespace, running: Some(false), observer };
+        let mut session =
+            Self { client, index: Index::new(snapshot), namespace, running: Some(false), blind, observer };
         session.index.catch_up(&mut session.observer).await;
         session.poll().await;
         Ok(session)
@@ -136,6 +145,16 @@ impl Session {
         judgements
     }
 
+    /// Whether the claim's verdict merely stands from before, while the cluster works through an edit or an upgrade.
+    pub fn is_about_to_change(&self, claim: &Claim) -> bool {
+        let snapshot = self.snapshot();
+        let is_lacking = |outcome: &checks::Outcome| matches!(&outcome.result, checks::Result::Missing(gap) if gap.kind == GapKind::Missing);
+        // Without the controller's profiles and revisions, what we lack says nothing about what it lacks.
+        snapshot.control.is_some()
+            && (snapshot.server.contender.is_some()
+                || checks::run(snapshot, claim, None, Timestamp::now()).iter().any(is_lacking))
+    }
+
     /// What the user should know about how far this view can be trusted.
     pub fn caveats(&self) -> Vec<String> {
         let snapshot = self.snapshot();
@@ -170,23 +189,26 @@ impl Session {
     }
 }
 
-async fn find_controller(client: &Client, namespace: Option<&str>) -> Result<Option<Control>> {
+/// Looks in the namespace first, and then everywhere: a wrong `-n` must not hide a running controller.
+async fn find_controller(client: &Client, namespace: Option<&str>) -> Result<Vec<Untyped>, Error> {
+    if namespace.is_some() {
+        let request =
+            resources::requests(&resources::config_maps(), namespace).get(names::NODEDRIFT, &GetParams::default());
+        match within(Duration::from_secs(30), client.request::<Untyped>(request.map_err(kube::Error::BuildRequest)?))
+            .await
+        {
+            Err(error) if matches!(error.code(), Some(403 | 404)) => {}
+            found => return found.map(|control| vec![control]),
+        }
+    }
     // By name too, since that is what lets a role grant the list for this one ConfigMap.
     let params = ListParams::default()
         .labels(&format!("{}=controller", names::COMPONENT))
         .fields(&format!("metadata.name={}", names::NODEDRIFT));
-    let found = match namespace {
-        Some(namespace) => {
-            let request = resources::requests(&resources::config_maps(), Some(namespace))
-                .get(names::NODEDRIFT, &kube::api::GetParams::default())?;
-            within(Duration::from_secs(30), client.request::<Untyped>(request)).await.map(|control| vec![control])
-        }
-        None => reads::list(client, &resources::config_maps(), params).await,
-    };
-    let mut found = match found {
-        Err(error) if matches!(error.code(), Some(403 | 404)) => return Ok(None),
-        other => other?,
-    };
+    reads::list(client, &resources::config_maps(), params).await
+}
+
+fn only_one(mut found: Vec<Untyped>) -> Result<Option<Control>> {
     if found.len() > 1 {
         let namespaces: Vec<_> = found.iter().map(|control| &*control.meta.namespace).collect();
         bail!("nodedrift is installed in {}; choose one with --namespace", namespaces.join(" and "));

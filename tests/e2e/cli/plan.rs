@@ -53,6 +53,21 @@ async fn previews_of_each_kind_of_edit() {
 }
 
 #[tokio::test]
+async fn an_edit_is_not_hidden_by_revisions_that_cannot_be_read() {
+    let cluster = fleet().await;
+    let _controller = install(&cluster).await;
+    cluster.edit_class(AKS, "default", json!({"tags": {"team": "a"}})).await;
+    cluster.delete("/apis/rbac.authorization.k8s.io/v1/namespaces/nodedrift/rolebindings", "nodedrift-viewer").await;
+    let file = cluster.file("class.json", AKS.object("default", &json!({"maxPods": 50})).to_string());
+    eventually(async || {
+        let output = cluster.cli(&["plan", "-f", &file, "--as", "viewer"]).await;
+        let text = output.stdout + &output.stderr;
+        holds(output.code == 1 && text.contains("no record of launches") && text.contains("maxPods: 30 -> 50"), text)
+    })
+    .await;
+}
+
+#[tokio::test]
 async fn a_field_left_out_is_removed_only_where_applying_would_remove_it() {
     let cluster = cluster().await;
     for (name, verb, removed) in [

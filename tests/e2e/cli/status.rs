@@ -108,6 +108,38 @@ async fn it_behaves_in_a_pipeline_and_text_stays_text() {
 }
 
 #[tokio::test]
+async fn wait_does_not_trust_a_verdict_that_stands_only_by_grace() {
+    let cluster = crate::cluster().await;
+    let image = "/CommunityGalleries/g/images/d/versions/1.0.0";
+    cluster.add_class(AKS, "default", json!({})).await;
+    cluster.publish_image("default", image).await;
+    cluster.machine("a", AKS, "default").image(image).launch(&cluster).await;
+    let _controller = cluster.launcher().set("INPUT_GRACE", "1h").start().await;
+    cluster.in_sync("a").await;
+    cluster.edit_class(AKS, "default", json!({"tags": {"team": "a"}})).await;
+    assert_has(&cluster.cli(&["wait", "--timeout", "0s"]).await.fails(), &["1 unknown"]);
+    cluster.publish_image("default", image).await;
+    cluster.cli(&["wait", "--timeout", "2m"]).await.exits(0);
+}
+
+#[tokio::test]
+async fn cleanup_refuses_wherever_the_running_controller_hides() {
+    let cluster = fleet().await;
+    let _controller = install(&cluster).await;
+    assert_has(&cluster.cli(&["cleanup", "-n", "default"]).await.fails(), &["a controller is running"]);
+    cluster
+        .kubectl(&["create", "clusterrole", "blind", "--verb=list,watch", "--resource=nodes,nodeclaims,nodepools"])
+        .await
+        .exits(0);
+    cluster.kubectl(&["create", "clusterrolebinding", "blind", "--clusterrole=blind", "--user=blind"]).await.exits(0);
+    eventually(async || {
+        let complaint = cluster.cli(&["cleanup", "--as", "blind"]).await.fails();
+        holds(complaint.contains("a controller may be running"), complaint)
+    })
+    .await;
+}
+
+#[tokio::test]
 async fn it_is_a_kubectl_plugin_with_contexts_and_exec_credentials() {
     let cluster = fleet().await;
     let pem = std::fs::read_to_string(cluster.dir().join("admin.pem")).unwrap();

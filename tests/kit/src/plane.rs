@@ -35,6 +35,8 @@ impl Request {
 
 pub struct Plane {
     pub port: u16,
+    /// For the next API server. High, since collecting less often makes tests quicker.
+    pub gogc: u32,
     etcd_port: u16,
     authority: Authority,
     server: Option<Process>,
@@ -84,7 +86,8 @@ impl Plane {
         ]);
         etcd.args(["--heartbeat-interval=10", "--election-timeout=100"]);
         let etcd = Process::spawn(&mut etcd, dir.join("etcd.log"));
-        let mut plane = Self { port: free_port(), etcd_port, authority, server: None, _etcd: etcd, directory };
+        let mut plane =
+            Self { port: free_port(), gogc: 400, etcd_port, authority, server: None, _etcd: etcd, directory };
         plane.kubeconfig_for("admin", Some("system:masters"));
         plane.restart(server).await;
         plane
@@ -118,7 +121,7 @@ impl Plane {
             "--audit-policy-file=audit-policy.json",
             "--audit-log-path=audit.log",
         ]);
-        command.env("GOGC", "400");
+        command.env("GOGC", self.gogc.to_string());
         let mut process = Process::spawn(&mut command, self.dir().join("kube-apiserver.log"));
         let api = Api::connect(&self.dir().join("admin.kubeconfig")).await;
         eventually(async || {

@@ -68,7 +68,7 @@ fn labels(node: &Node) -> BTreeMap<String, String> {
     labels
 }
 
-fn create(node: &Node, class: &Text) -> Write {
+pub(crate) fn create(node: &Node, class: &Text) -> Write {
     let name = claim_name(node);
     let manifest = json!({
         "apiVersion": "karpenter.sh/v1",

@@ -10,7 +10,7 @@ use nodedrift_api::{GroupKind, Labels, Text, Untyped, names};
 use serde::Serialize;
 
 use crate::{
-    Check, Finding, Judgements, Patience, Sight, Snapshot, Verdict,
+    Check, Feed, Finding, Judgements, Patience, Sight, Snapshot, Verdict,
     checks::requirements::LABEL_ABSENT,
     image::Published,
     judge_all,
@@ -64,6 +64,9 @@ pub fn preview(
     let mut after = snapshot.clone();
     after.clouds.access.clear();
     after.server.contender = None;
+    if !snapshot.is_live(&Feed::Revisions) {
+        unstamp_all(&mut after);
+    }
     stamp_all(&mut after);
     let judge = |snapshot: &Snapshot| judge_all(snapshot, Patience::For(SignedDuration::ZERO), now);
     let offline_before = judge(&after);
@@ -124,6 +127,14 @@ fn compare(before: &Verdict, after: &Verdict) -> Option<Change> {
         _ => Effect::StillDrifted,
     };
     Some(Change { effect, verdict: after.clone(), added, removed })
+}
+
+/// A stamp whose revision cannot be read would make the check Unknown before and after, and so hide the edit.
+fn unstamp_all(snapshot: &mut Snapshot) {
+    let stamps = [names::CLASS_REVISION, names::CLASS_HASH, names::POOL_REVISION];
+    for claim in snapshot.claims.values_mut() {
+        claim.meta.annotations = claim.meta.annotations.iter().filter(|(key, _)| !stamps.contains(key)).collect();
+    }
 }
 
 /// Gives each claim the stamps that the controller would, so that its baseline is from before the edit.

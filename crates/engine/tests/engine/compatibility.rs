@@ -1,20 +1,21 @@
 //! What a release stores must open in every later one, and its hashes must not move.
 //!
 //! The files in golden/ were written by the release that they are named after. Never edit one. When a
-//! stored format changes, add a file for the new release with `NODEDRIFT_BLESS=1`.
+//! stored format changes, raise the version and add its file with `NODEDRIFT_BLESS=1`.
 
 use std::{fmt::Write as _, path::PathBuf};
 
-use nodedrift_api::GroupKind;
+use nodedrift_api::{GroupKind, ledger::Pause};
 use nodedrift_engine::{
     Feed,
+    host::adoption,
     profile::Profiles,
     spec::{Rules, Schema},
 };
 use serde_json::{Value, json};
 
 use crate::{
-    hosts::hosts,
+    hosts::{answer, hosts},
     providers::pool_hash,
     rollout::karpenter::Karpenter,
     world::{AKS, EC2, HCLOUD, HOST, POOL, TOY, World, feed},
@@ -25,7 +26,7 @@ fn golden(name: &str) -> PathBuf {
 }
 
 fn pin(name: &str, actual: &str) {
-    if std::env::var_os("NODEDRIFT_BLESS").is_some() {
+    if std::env::var_os("NODEDRIFT_BLESS").is_some() && !golden(name).exists() {
         std::fs::write(golden(name), actual).unwrap();
     }
     assert_eq!(
@@ -88,6 +89,64 @@ fn repairing() -> World {
     world
 }
 
+/// A repair that failed again after a `resume`, an adopted host, an advisory and a sensitive edit.
+fn halted() -> World {
+    let mut world = hosts(&["a", "ahead"], "v1.34.1");
+    world.set_kubelet("ahead", "v1.34.4");
+    world.policy(&json!({"action": "Remediate", "rollout": {"oneZoneAtATime": true}}));
+    world.annotate(Feed::Policies, "prod", &json!({"nodedrift.dev/resumed": "2026-03-01T00:00:00Z"}));
+    world.roll();
+    answer(&mut world, "a", "Failed");
+    world.merge(Feed::Nodes, "db", &json!({"metadata": {"labels": {"role": "db"}}}));
+    world.edit(HOST, &json!({"nodeSelector": {"matchLabels": {"role": "db"}}}));
+    while let Some(write) = adoption::writes(&world.snapshot).pop() {
+        assert!(world.apply(&write));
+    }
+    world.edit(EC2, &json!({"userData": "one"}));
+    world.launch("secretive", EC2, &json!({}));
+    world.reconcile();
+    world.edit(EC2, &json!({"userData": "two"}));
+    world.roll();
+    world
+}
+
+/// A pool that gave up its turn, an image's age, Karpenter's own finding, and then both kinds of pause.
+fn paused() -> World {
+    let (mut world, _) = Karpenter::fleet(&[("a", 1), ("b", 1)]);
+    world.policy(&json!({"action": "Remediate", "checks": {"image": {"minAge": "1h"}}}));
+    world.edit(EC2, &json!({}));
+    world.publish(EC2, "AMIsReady", &json!({"amis": [{"id": "ami-0123456789abcdef0"}]}));
+    world.launch("aws", EC2, &json!({"status": {"imageID": "ami-0123456789abcdef0"}}));
+    for claim in ["a-1", "b-2"] {
+        world.set_kubelet(claim, "v1.33.0");
+    }
+    world.roll();
+    world.pass(121);
+    world.roll();
+    world.set_condition("b-2", "Drifted", Some("SubnetDrift"));
+    world.annotate(Feed::Claims, "b-2", &json!({"nodedrift.dev/nodepool-baseline": "unknown"}));
+    let pause = json!({"nodedrift.dev/paused": json!(Pause { by: "someone".into(), reason: "a reason".into(), at: Some(world.now) }).to_string()});
+    world.annotate(Feed::Policies, "prod", &pause);
+    world.annotate(Feed::Control, "nodedrift", &pause);
+    world.roll();
+    world.reconcile();
+    world
+}
+
+#[test]
+fn the_pinned_worlds_hold_every_stored_key() {
+    let stored = std::fs::read_to_string(golden(concat!(env!("CARGO_PKG_VERSION"), ".json"))).unwrap();
+    let annotations = "nodeclass-hash nodeclass-hash-version nodeclass-revision nodepool-revision nodeclass-baseline nodepool-baseline marked \
+                       handoff provider-hash repair has-agent adopted held cordoned repair-request agent-report gate paused resumed epochs";
+    let annotations = annotations.split(' ').map(|key| format!("\"nodedrift.dev/{key}\""));
+    let ledger =
+        "slots halt failed resumed zone canaries cured yielded images".split(' ').map(|key| format!("\"{key}\":"));
+    let entries = [" changed", ", expected ", "advisory ", "unknown ", "reported by Karpenter", "not applicable"]
+        .map(str::to_owned);
+    let missing: Vec<_> = annotations.chain(ledger).chain(entries).filter(|key| !stored.contains(key)).collect();
+    assert_eq!(missing, [""; 0]);
+}
+
 fn dump(world: &World) -> Value {
     let mut objects: Vec<_> =
         world.objects.iter().map(|((feed, _), object)| json!({"feed": feed.to_string(), "object": object})).collect();
@@ -103,7 +162,8 @@ fn dump(world: &World) -> Value {
 
 #[test]
 fn what_this_release_stores_is_pinned() {
-    pin("0.1.0.json", &format!("{:#}\n", json!([dump(&replacing()), dump(&repairing())])));
+    let worlds = [replacing(), repairing(), halted(), paused()];
+    pin(concat!(env!("CARGO_PKG_VERSION"), ".json"), &format!("{:#}\n", json!(worlds.each_ref().map(dump))));
 }
 
 #[test]
@@ -127,6 +187,7 @@ fn what_every_release_stored_opens_whole_and_moves_nothing() {
             Feed::Revisions,
             Feed::Control,
             feed(AKS),
+            feed(EC2),
             feed(HOST),
             feed(POOL),
         ];

@@ -57,6 +57,10 @@ pub async fn run(args: Args, connection: &Connection) -> Result<()> {
         return effects.iter().try_for_each(|(target, effect)| output::say(&format!("{target}: {effect} (dry run)")));
     }
     ensure!(
+        args.force || !session.blind,
+        "you may not list ConfigMaps, so a controller may be running; name its namespace with --namespace"
+    );
+    ensure!(
         args.force || session.running == Some(false),
         "a controller is running, or its Lease cannot be read; it would write everything again, so uninstall it first"
     );

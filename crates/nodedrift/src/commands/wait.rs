@@ -2,7 +2,7 @@ use std::{io::IsTerminal, time::Duration};
 
 use anyhow::{Result, bail, ensure};
 use indicatif::{ProgressBar, ProgressStyle};
-use nodedrift_api::Text;
+use nodedrift_api::{Claim, Text};
 use nodedrift_engine::{Feed, Status};
 
 use super::duration;
@@ -67,10 +67,11 @@ pub async fn run(args: Args, connection: &Connection) -> Result<()> {
 fn progress(session: &Session, named: Option<&[Text]>) -> (usize, usize, String) {
     let (snapshot, judgements) = (session.snapshot(), session.judge());
     let claims = snapshot.claims.values().filter(|claim| named.is_none_or(|named| named.contains(&claim.meta.name)));
-    let statuses: Vec<_> = claims
-        .clone()
-        .map(|claim| judgements.get(&claim.meta.name).map(|judgement| judgement.verdict.status()))
-        .collect();
+    let status = |claim: &Claim| {
+        let status = judgements.get(&claim.meta.name)?.verdict.status();
+        Some(if status == Status::InSync && session.is_about_to_change(claim) { Status::Unknown } else { status })
+    };
+    let statuses: Vec<_> = claims.clone().map(status).collect();
     let with = |status| statuses.iter().filter(|found| **found == status).count();
 
     let mut parts = vec![format!("{}/{} in sync", with(Some(Status::InSync)), statuses.len())];

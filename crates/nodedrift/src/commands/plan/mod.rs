@@ -86,8 +86,9 @@ pub async fn run(args: Args, connection: &Connection) -> Result<ExitCode> {
     );
     if snapshot.control.is_some() {
         notes.extend(session.caveats());
-    } else {
-        notes.push("no controller is in sight, so each node is taken to match its class as that is now, unless the provider's hashes say otherwise".to_owned());
+    }
+    if !snapshot.is_live(&Feed::Revisions) {
+        notes.push("no record of launches is in sight, so each node is taken to match its class as that is now, unless the provider's hashes say otherwise".to_owned());
     }
 
     let pods = if preview.changes.is_empty() { None } else { count_pods(&session, &mut notes).await };
