@@ -4,7 +4,7 @@ use nodedrift_api::{
     Claim,
     agent::{Mode, Report, Request},
     host::KubeletSettings,
-    ledger::{Ledger, Method},
+    ledger::{Ledger, Method, Slot},
     names::{self, karpenter},
 };
 use serde::Deserialize;
@@ -25,7 +25,7 @@ use crate::{
     image::{ImageId, Published},
     policy::Policy,
     reason,
-    record::foreign_drifted,
+    record::{Role, foreign_drifted},
     value::{FieldPath, Version, human, version::Skew},
 };
 
@@ -276,6 +276,15 @@ pub(super) fn request<'a>(
         KubeletSettings::deserialize(wanted).ok()
     });
     Request { id, kubernetes_version: version.map(|expected| expected.version.plain()), kubelet }
+}
+
+/// Whether the goal has stood since the slot was opened. An edit and its revert leave the goal as it was,
+/// but a node launched between the two is rightly drifted.
+pub(super) fn goal_stands<'a>(fleet: &Fleet<'a>, claim: &'a Claim, slot: &Slot) -> bool {
+    let in_force = |role: Role| fleet.snapshot.tracked.get(&role.of(claim)?)?.history.current();
+    let edited =
+        [Role::Class, Role::Pool].into_iter().filter_map(in_force).any(|epoch| epoch.noticed > slot.started_at);
+    !edited && goal(fleet, claim) == slot.goal
 }
 
 /// A digest of what a node of this class and pool should be. While it stays the same, drift that

@@ -252,6 +252,7 @@ impl<'a> Run<'_, 'a> {
     fn replacing(&self, slot: &mut Slot) -> Step {
         let relapse = self
             .successor(slot)
+            .filter(|successor| cure::goal_stands(self.fleet, successor, slot))
             .and_then(|successor| self.relapse(successor, (&slot.reasons, &slot.tolerated), &slot.goal));
         match (relapse, self.fleet.claim_of(slot)) {
             (Some(message), _) => Step::Halt("ReplacementDrifted", message),

@@ -66,7 +66,7 @@ impl<'a> Run<'_, 'a> {
         let is_sure = !judgement.unsure.iter().any(concerns);
 
         if let Some(finding) = judgement.sure_findings().find(|finding| !cure::is_tolerated(&slot.tolerated, finding)) {
-            if cure::goal(fleet, claim) != slot.goal {
+            if !cure::goal_stands(fleet, claim, slot) {
                 return Step::Release;
             } else if let Some(message) = self.relapse(claim, (&slot.reasons, &slot.tolerated), &slot.goal) {
                 return Step::Halt("ReplacementDrifted", message);

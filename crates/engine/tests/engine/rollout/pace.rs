@@ -134,6 +134,22 @@ fn a_second_edit_is_no_loop() {
 }
 
 #[test]
+fn a_replacement_launched_between_an_edit_and_its_revert_is_no_loop() {
+    for rollout in [json!({}), json!({"canary": {"soak": "10s"}})] {
+        let (mut world, mut karpenter) = drifted(&[("a", 2)], &rollout);
+        world.roll();
+        world.pass(5);
+        world.edit(AKS, &json!({"maxPods": 3}));
+        Karpenter::detect(&mut world);
+        assert_eq!(karpenter.disrupt(&mut world).len(), 1);
+        world.pass(5);
+        world.edit(AKS, &json!({"maxPods": 2}));
+        karpenter.run(&mut world, 200);
+        assert_eq!((world.ledger().halt, &*state(&world, "InSync").0), (None, "InSync"));
+    }
+}
+
+#[test]
 fn a_pool_without_capacity_makes_way_and_then_times_out() {
     let (mut world, mut karpenter) = Karpenter::fleet(&[("a", 2), ("b", 2)]);
     world.policy(&json!({"action": "Remediate", "rollout": {"nodeTimeout": "5m"}}));
