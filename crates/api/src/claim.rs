@@ -132,6 +132,11 @@ impl Claim {
         self.meta.deleting || self.is(karpenter::DISRUPTION_REASON)
     }
 
+    /// Karpenter's reason, once it has begun to disrupt the claim.
+    pub fn disrupted_for(&self) -> Option<&str> {
+        self.condition(karpenter::DISRUPTION_REASON).filter(|why| why.is_true()).map(|why| &*why.reason)
+    }
+
     pub fn pool(&self) -> Option<&str> {
         self.pool.as_deref()
     }

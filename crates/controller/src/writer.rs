@@ -12,7 +12,11 @@ use nodedrift_engine::{Op, Snapshot, Target, Write};
 use tokio::{task::JoinSet, time::Instant};
 use tracing::{debug, info, warn};
 
-use crate::{lease::Term, metrics::Metrics, request::Sender};
+use crate::{
+    lease::Term,
+    metrics::Metrics,
+    request::{self, Sender},
+};
 
 const MOST_IN_FLIGHT: usize = 16;
 const LONGEST_BACKOFF: Duration = Duration::from_mins(1);
@@ -116,7 +120,7 @@ impl Writer {
     }
 
     pub fn expect_echo(&mut self, write: &Write, claim: &Claim) {
-        if write.purpose == "condition" && self.rehearse.is_none() {
+        if request::is_left_to_watch(write) && self.rehearse.is_none() {
             self.unechoed.insert(claim.meta.name.clone(), claim.meta.version);
         }
     }

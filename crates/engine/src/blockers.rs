@@ -65,7 +65,7 @@ fn of_karpenter(snapshot: &Snapshot, claim: &Claim, pods: &[Pod], now: Timestamp
         .iter()
         .filter(|other| other.is_leaving() || snapshot.node_of(other).is_some_and(|node| !node.is_ready()))
         .count();
-    for budget in gate::users_budgets(current, pool).filter(|budget| budget.limits_drift() && budget.is_active(now)) {
+    for budget in gate::limits_in_force(current, pool, now) {
         let nodes = &budget.nodes;
         match budget.allows(members.len().max(1)) {
             0 => blockers.push(format!("a budget of NodePool/{name} is zero (nodes: {nodes:?})")),

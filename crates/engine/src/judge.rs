@@ -178,11 +178,9 @@ impl Judging<'_> {
                 .findings
                 .extend(self.recorded.into_iter().flat_map(|recorded| recorded.findings_of(Check::Karpenter)).cloned());
             self.judgement.unsure.push(Check::Karpenter);
+            return self.repeat_advisories(Check::Karpenter);
         }
-        if !passed.contains(&check)
-            || self.defer
-            || (just_cured && !advised && self.holds(Check::Karpenter, self.grace))
-        {
+        if self.defer || (just_cured && !advised && self.holds(Check::Karpenter, self.grace)) {
             return self.repeat_advisories(Check::Karpenter);
         }
         let advice =

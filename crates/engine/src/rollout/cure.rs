@@ -86,6 +86,11 @@ pub(super) fn of<'a>(fleet: &Fleet<'a>, governed: &Governed, ledger: &Ledger, cl
     }
 }
 
+/// As [`of`], going by the stored ledger, which is all that a write may rest on.
+pub(super) fn as_stored<'a>(fleet: &Fleet<'a>, governed: &Governed, claim: &'a Claim) -> Result<Cure, Wait> {
+    of(fleet, governed, &governed.policy.status.rollout, claim)
+}
+
 fn needs_policy() -> Wait {
     Wait::new("NoPolicy", "without a DriftPolicy, a host is upgraded only when it is a minor version behind")
 }
@@ -119,9 +124,7 @@ fn replaceable<'a>(
         return Err(Wait::new("DoNotDisrupt", "the Node has karpenter.sh/do-not-disrupt"));
     }
     if let Some((current, pool)) = fleet.snapshot.pool_of(claim) {
-        if gate::users_budgets(current, pool)
-            .any(|budget| budget.limits_drift() && budget.allows(100) == 0 && budget.is_active(fleet.now))
-        {
+        if gate::limits_in_force(current, pool, fleet.now).any(|budget| budget.allows(100) == 0) {
             return Err(Wait::new(
                 "BudgetZero",
                 format!("a budget of NodePool/{} allows no disruption for drift now", current.meta.name),

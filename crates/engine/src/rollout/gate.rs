@@ -5,6 +5,7 @@
 
 use std::collections::BTreeMap;
 
+use jiff::Timestamp;
 use nodedrift_api::{
     Claim, Node,
     names::{self, karpenter},
@@ -61,6 +62,15 @@ pub fn entry<'a>(current: &Current, pool: &'a Pool) -> Option<&'a Budget> {
 pub fn users_budgets<'a>(current: &Current, pool: &'a Pool) -> impl Iterator<Item = &'a Budget> + use<'a> {
     let ours = record(current).and_then(|record| position(&record, pool));
     pool.budgets.iter().enumerate().filter(move |(at, _)| Some(*at) != ours).map(|(_, budget)| budget)
+}
+
+/// Those of them that limit drift now.
+pub(crate) fn limits_in_force<'a>(
+    current: &Current,
+    pool: &'a Pool,
+    now: Timestamp,
+) -> impl Iterator<Item = &'a Budget> + use<'a> {
+    users_budgets(current, pool).filter(move |budget| budget.limits_drift() && budget.is_active(now))
 }
 
 /// Sets the gate's entry, making it if need be. `None` if it is as wanted.

@@ -144,9 +144,7 @@ impl<'a> Fleet<'a> {
     pub fn may_start(&self, claim: &'a Claim) -> bool {
         self.stored_slot(claim).is_some_and(|(governed, slot)| {
             let open = governed.closed.is_none() && self.shut_by_another(claim).is_none();
-            slot.phase == Phase::Requested
-                && open
-                && super::cure::of(self, governed, &governed.policy.status.rollout, claim).is_ok()
+            slot.phase == Phase::Requested && open && super::cure::as_stored(self, governed, claim).is_ok()
         })
     }
 

@@ -9,10 +9,7 @@ use nodedrift_api::{
 };
 use serde::{Deserialize, Serialize};
 
-use super::{
-    cure,
-    governed::{Fleet, Governed},
-};
+use super::{cure, governed::Fleet};
 use crate::{
     Check, Current, Note, Snapshot, Target, Verdict, Write, history::ProviderHash, record::foreign_drifted,
     write::to_text,
@@ -49,10 +46,9 @@ pub(super) fn write<'a>(fleet: &Fleet<'a>, claim: &'a Claim) -> Option<Write> {
     let recorded = claim.annotation(names::HANDOFF).is_some();
     let slot = fleet.stored_slot(claim).filter(|(_, slot)| slot.method == Method::Replace);
     // Taking it back does not stop a replacement under way, but keeps Karpenter from trying again if that fails.
-    let has_ground = |governed: &Governed| {
-        governed.closed.is_none() && cure::of(fleet, governed, &governed.policy.status.rollout, claim).is_ok()
-    };
-    let under_way = claim.is_leaving() && slot.is_some_and(|(governed, _)| has_ground(governed));
+    let under_way = claim.is_leaving()
+        && slot
+            .is_some_and(|(governed, _)| governed.closed.is_none() && cure::as_stored(fleet, governed, claim).is_ok());
     if under_way || (slot.is_none() && !recorded) {
         return None;
     }

@@ -72,7 +72,7 @@ pub(super) fn is_winding_down(claim: &Claim, node: Option<&Node>) -> bool {
 pub(super) fn is_called_off<'a>(fleet: &Fleet<'a>, governed: &Governed, claim: &'a Claim) -> bool {
     let asked = Record::read(claim).map(|record| record.request);
     let now_wanted = |asked: &Request| {
-        let cure = cure::of(fleet, governed, &governed.policy.status.rollout, claim).ok()?;
+        let cure = cure::as_stored(fleet, governed, claim).ok()?;
         Some(cure::request(fleet, governed.policy, claim, asked.id.clone(), &cure.reasons))
     };
     governed.is_stopped() || asked.is_none_or(|asked| now_wanted(&asked) != Some(asked))

@@ -109,13 +109,9 @@ fn date_images(fleet: &Fleet, governed: &Governed, ledger: &mut Ledger) {
 fn budget(fleet: &Fleet, claim: &Claim) -> usize {
     let size =
         fleet.snapshot.claims.values().filter(|other| other.pool() == claim.pool() && !other.is_leaving()).count();
-    let budgets =
-        fleet.snapshot.pool_of(claim).into_iter().flat_map(|(current, pool)| super::gate::users_budgets(current, pool));
-    budgets
-        .filter(|budget| budget.limits_drift() && budget.is_active(fleet.now))
-        .map(|budget| budget.allows(size))
-        .min()
-        .unwrap_or(usize::MAX)
+    let pool = fleet.snapshot.pool_of(claim).into_iter();
+    let budgets = pool.flat_map(|(current, pool)| super::gate::limits_in_force(current, pool, fleet.now));
+    budgets.map(|budget| budget.allows(size)).min().unwrap_or(usize::MAX)
 }
 
 struct Candidate<'a> {
@@ -179,9 +175,7 @@ impl<'r, 'a> Turns<'r, 'a> {
                 continue;
             }
             let node = fleet.snapshot.node_of(claim);
-            let for_drift = claim
-                .condition(karpenter::DISRUPTION_REASON)
-                .is_some_and(|why| why.is_true() && &*why.reason == karpenter::DRIFTED);
+            let for_drift = claim.disrupted_for() == Some(karpenter::DRIFTED);
             let in_service = claim.is(karpenter::INITIALIZED) || !fleet.snapshot.karpenter_in_charge(claim);
             if for_drift
                 || claim.annotation(names::HANDOFF).is_some()

@@ -54,7 +54,7 @@ struct Run<'r, 'a> {
     probes: &'r mut Vec<Text>,
 }
 
-impl<'a> Run<'_, 'a> {
+impl Run<'_, '_> {
     fn resume(&mut self) {
         let token = self.governed.policy.meta.annotations.get(names::RESUMED);
         if token.is_some() && token != self.ledger.resumed.as_deref() {
@@ -74,23 +74,21 @@ impl<'a> Run<'_, 'a> {
         }
     }
 
-    /// One of the reasons, if the claim surely has it while the goal is what it was.
-    fn relapse(&self, claim: &'a Claim, (reasons, tolerated): (&[String], &[String]), goal: &str) -> Option<String> {
+    /// One of the reasons, if the claim surely has it. That is a loop only if the goal is what it was.
+    fn relapse(&self, claim: &Claim, reasons: &[String], tolerated: &[String]) -> Option<String> {
         let mut findings =
             self.fleet.judgement(claim)?.sure_findings().filter(|finding| !cure::is_tolerated(tolerated, finding));
         let again = findings.find(|finding| reasons.iter().any(|reason| *reason == *finding.reason))?;
-        (cure::goal(self.fleet, claim) == goal)
-            .then(|| format!("{} is drifted for the reason that it was to cure: {again}", claim.meta.name))
+        Some(format!("{} is drifted for the reason that it was to cure: {again}", claim.meta.name))
     }
 
     fn watch_cured(&mut self) {
         let fleet = self.fleet;
         let claim = |cured: &Cured| fleet.snapshot.claims.get(&cured.claim.as_str().into());
-        let relapse = self
-            .ledger
-            .cured
-            .iter()
-            .find_map(|cured| self.relapse(claim(cured)?, (&cured.reasons, &cured.tolerated), &cured.goal));
+        let relapse = self.ledger.cured.iter().find_map(|cured| {
+            let claim = claim(cured)?;
+            self.relapse(claim, &cured.reasons, &cured.tolerated).filter(|_| cure::goal(fleet, claim) == cured.goal)
+        });
         if let Some(message) = relapse {
             self.halt("ReplacementDrifted", message);
         }
@@ -250,10 +248,10 @@ impl<'a> Run<'_, 'a> {
     }
 
     fn replacing(&self, slot: &mut Slot) -> Step {
-        let relapse = self
-            .successor(slot)
-            .filter(|successor| cure::goal_stands(self.fleet, successor, slot))
-            .and_then(|successor| self.relapse(successor, (&slot.reasons, &slot.tolerated), &slot.goal));
+        let relapse = self.successor(slot).and_then(|successor| {
+            self.relapse(successor, &slot.reasons, &slot.tolerated)
+                .filter(|_| cure::goal_stands(self.fleet, successor, slot))
+        });
         match (relapse, self.fleet.claim_of(slot)) {
             (Some(message), _) => Step::Halt("ReplacementDrifted", message),
             (_, None) => Step::Enter(Phase::Verifying),

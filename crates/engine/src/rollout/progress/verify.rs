@@ -51,10 +51,7 @@ impl<'a> Run<'_, 'a> {
             };
         };
         // Karpenter consolidating it says nothing against it, and nothing for it.
-        if claim
-            .condition(karpenter::DISRUPTION_REASON)
-            .is_some_and(|why| why.is_true() && &*why.reason != karpenter::DRIFTED)
-        {
+        if claim.disrupted_for().is_some_and(|why| why != karpenter::DRIFTED) {
             return Step::Release;
         }
         let name = &claim.meta.name;
@@ -68,7 +65,7 @@ impl<'a> Run<'_, 'a> {
         if let Some(finding) = judgement.sure_findings().find(|finding| !cure::is_tolerated(&slot.tolerated, finding)) {
             if !cure::goal_stands(fleet, claim, slot) {
                 return Step::Release;
-            } else if let Some(message) = self.relapse(claim, (&slot.reasons, &slot.tolerated), &slot.goal) {
+            } else if let Some(message) = self.relapse(claim, &slot.reasons, &slot.tolerated) {
                 return Step::Halt("ReplacementDrifted", message);
             } else if slot.canary {
                 return Step::Halt("CanaryFailed", format!("{name} is drifted: {finding}"));
