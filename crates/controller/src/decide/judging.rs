@@ -40,6 +40,11 @@ pub(crate) struct Judging {
     fights: HashMap<Text, Fight>,
 }
 
+pub(crate) fn needs_write(snapshot: &Snapshot, claim: &Claim, judgement: Option<&Judgement>) -> bool {
+    stamp::write(snapshot, claim).is_some()
+        || conditions::write(claim, judgement, DriftedOwner::on(snapshot, claim), Timestamp::UNIX_EPOCH).is_some()
+}
+
 impl Judging {
     pub fn touch(&mut self, touched: Touched) {
         match touched {
@@ -64,11 +69,8 @@ impl Judging {
 
     /// Whether the claim's conditions say what its judgement does, so that nothing is left to do.
     pub fn is_recorded(&self, snapshot: &Snapshot, name: &Text) -> bool {
-        snapshot.claims.get(name).zip(self.judgements.get(name)).is_some_and(|(claim, judgement)| {
-            stamp::write(snapshot, claim).is_none()
-                && conditions::write(claim, Some(judgement), DriftedOwner::on(snapshot, claim), Timestamp::UNIX_EPOCH)
-                    .is_none()
-        })
+        let judged = snapshot.claims.get(name).zip(self.judgements.get(name));
+        judged.is_some_and(|(claim, judgement)| !needs_write(snapshot, claim, Some(judgement)))
     }
 
     pub fn is_current(&self) -> bool {

@@ -16,7 +16,10 @@ use tracing::info;
 use super::state::Controller;
 use crate::{
     act::queue::Source,
-    decide::planning::{Planning, is_urgent},
+    decide::{
+        judging::needs_write,
+        planning::{Planning, is_urgent},
+    },
     leadership::Leadership,
     metrics::FleetGauges,
 };
@@ -38,7 +41,10 @@ impl Controller {
         }
         let snapshot = &self.index.snapshot;
         let changed = self.judging.step(snapshot, self.grace, |claim, judgement| {
-            self.queue.push(&claim.class, claim.meta.name.clone());
+            // One with nothing to write would use up a turn of its class, and make the next wait a whole round.
+            if needs_write(snapshot, claim, judgement) {
+                self.queue.push(&claim.class, claim.meta.name.clone());
+            }
             for (judgement, query) in judgement
                 .into_iter()
                 .flat_map(|judgement| judgement.queries.iter().map(move |query| (judgement, query)))

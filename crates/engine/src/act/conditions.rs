@@ -54,9 +54,12 @@ pub fn write(claim: &Claim, judgement: Option<&Judgement>, drifted: DriftedOwner
     }
 
     let operations = patch(claim, edits, now);
-    let op = Op::PatchStatus(guarded(&claim.meta, operations.iter().cloned()));
+    if operations.is_empty() {
+        return None;
+    }
+    let op = Op::PatchStatus(guarded(&claim.meta, operations));
     let write = Write::new(Purpose::Condition, Target::Claim(claim.meta.name.clone()), op);
-    (!operations.is_empty()).then(|| write.with_events(verdict.and_then(|verdict| transition(claim, verdict))))
+    Some(write.with_events(verdict.and_then(|verdict| transition(claim, verdict))))
 }
 
 /// By position, which is right whether or not the CRD declares the list a map.
