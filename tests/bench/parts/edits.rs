@@ -8,7 +8,7 @@ use serde_json::json;
 use crate::{
     bench::Bench,
     gauges::{cpu, row, spread},
-    world::fleet::{CLASSES, SMALL},
+    world::fleet::{CLASSES, EDITED_DISK, SMALL},
 };
 
 pub async fn small_class(bench: &Bench) {
@@ -34,7 +34,7 @@ pub async fn fleet_wide(bench: &Bench, controller: &Controller) {
     let edited: std::collections::HashSet<_> = seats.map(|seat| world.name(seat)).collect();
     let marking = async {
         for class in 1..CLASSES {
-            bench.resize_disk(&format!("class-{class}"), 256).await;
+            bench.resize_disk(&format!("class-{class}"), EDITED_DISK).await;
         }
         world.verdicts.of_all("True", |claim| edited.contains(claim)).await - began
     };

@@ -9,7 +9,7 @@ use crate::{
     gauges::{load, row, spread},
     world::{
         Replacements,
-        fleet::{SERIAL, SMALL},
+        fleet::{EDITED_DISK, SERIAL, SMALL, is_original},
     },
 };
 
@@ -36,9 +36,10 @@ fn gaps(bench: &Bench, skipped: usize) -> String {
 pub async fn measure(bench: &Bench, controller: &Controller) {
     let shape = bench.world.shape;
     for class in shape.names(|home| home.class) {
-        bench.resize_disk(&class, 512).await;
+        bench.resize_disk(&class, EDITED_DISK).await;
     }
-    bench.cluster.quiet().await;
+    // Churn goes on, and the nodes that it brings may have the new spec.
+    bench.world.verdicts.of_all("True", is_original).await;
 
     remediate(bench, SERIAL, 1.into()).await;
     eventually(async || holds(serial(bench).handed_over.len() > 8, "too few nodes are handed over")).await;

@@ -8,6 +8,8 @@ use serde_json::{Value, json};
 const POOLS: usize = 200;
 pub const CLASSES: usize = 50;
 const TEAMS: usize = 20;
+/// The size that drifts a class's nodes.
+pub const EDITED_DISK: u32 = 256;
 const HASH: &str = "11946285714873590317";
 
 /// A class, a pool and a policy beside the fleet, with one node.
@@ -58,6 +60,11 @@ impl Shape {
 
 pub fn name(seat: usize, machine: u32) -> String {
     format!("node-{seat:05}-{machine}")
+}
+
+/// Whether the machine is the first in its seat.
+pub fn is_original(name: &str) -> bool {
+    name.ends_with("-0")
 }
 
 pub fn seat_of(name: &str) -> usize {
