@@ -2,6 +2,7 @@
 
 use std::{collections::BTreeMap, fmt};
 
+use internment::ArcIntern;
 use jiff::Timestamp;
 use serde::{
     Deserialize, Deserializer,
@@ -10,14 +11,24 @@ use serde::{
 
 use crate::{names, text::Text};
 
-/// Labels or annotations, sorted by key.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Labels(Box<[(Text, Text)]>);
+/// Labels or annotations, sorted by key. Equal sets share one allocation, since most nodes of a pool have the same.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Labels(Option<ArcIntern<Pairs>>);
+
+type Pairs = Box<[(Text, Text)]>;
 
 impl Labels {
+    fn of_sorted(pairs: Pairs) -> Self {
+        Self((!pairs.is_empty()).then(|| ArcIntern::new(pairs)))
+    }
+
+    fn pairs(&self) -> &[(Text, Text)] {
+        self.0.as_deref().map_or(&[], |pairs| pairs)
+    }
+
     pub fn get(&self, key: &str) -> Option<&str> {
         // Lengths rule out nearly every key, which makes this quicker than a binary search.
-        self.0.iter().find(|(ours, _)| **ours == *key).map(|(_, value)| &**value)
+        self.pairs().iter().find(|(ours, _)| **ours == *key).map(|(_, value)| &**value)
     }
 
     pub fn has(&self, key: &str) -> bool {
@@ -30,7 +41,7 @@ impl Labels {
     }
 
     pub fn iter(&self) -> impl Iterator<Item = (&str, &str)> {
-        self.0.iter().map(|(k, v)| (&**k, &**v))
+        self.pairs().iter().map(|(k, v)| (&**k, &**v))
     }
 
     pub fn to_map(&self) -> BTreeMap<String, String> {
@@ -38,9 +49,7 @@ impl Labels {
     }
 
     pub(crate) fn retain(&mut self, keep: impl Fn(&str, &str) -> bool) {
-        let mut pairs = std::mem::take(&mut self.0).into_vec();
-        pairs.retain(|(k, v)| keep(k, v));
-        self.0 = pairs.into();
+        *self = Self::of_sorted(self.pairs().iter().filter(|(k, v)| keep(k, v)).cloned().collect());
     }
 }
 
@@ -48,14 +57,14 @@ impl<K: Into<Text>, V: Into<Text>> FromIterator<(K, V)> for Labels {
     fn from_iter<I: IntoIterator<Item = (K, V)>>(pairs: I) -> Self {
         let mut pairs: Vec<(Text, Text)> = pairs.into_iter().map(|(k, v)| (k.into(), v.into())).collect();
         pairs.sort_unstable_by(|a, b| a.0.cmp(&b.0));
-        Self(pairs.into())
+        Self::of_sorted(pairs.into())
     }
 }
 
 impl<'de> Deserialize<'de> for Labels {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        struct Pairs;
-        impl<'de> Visitor<'de> for Pairs {
+        struct Map;
+        impl<'de> Visitor<'de> for Map {
             type Value = Labels;
 
             fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
@@ -70,7 +79,7 @@ impl<'de> Deserialize<'de> for Labels {
                 std::iter::from_fn(|| map.next_entry::<Text, Text>().transpose()).collect()
             }
         }
-        deserializer.deserialize_any(Pairs)
+        deserializer.deserialize_any(Map)
     }
 }
 

@@ -49,7 +49,7 @@ impl<T> Resource for Slim<T> {
 
 impl<'de, T: View> Deserialize<'de> for Slim<T> {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let view: T = decode(Box::<RawValue>::deserialize(deserializer)?.get()).map_err(D::Error::custom)?;
+        let view: T = decode(<&RawValue>::deserialize(deserializer)?.get()).map_err(D::Error::custom)?;
         let metadata = ObjectMeta { resource_version: Some(view.meta().version.to_string()), ..ObjectMeta::default() };
         Ok(Self { metadata, view })
     }

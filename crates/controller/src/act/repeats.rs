@@ -89,5 +89,7 @@ impl Repeats {
 
     pub fn sweep(&mut self, now: Instant) {
         self.series.retain(|(_, purpose), series| series.is_running(*purpose, self.busy_at, now));
+        // A first start leaves room for two writes to every claim.
+        self.series.shrink_to(self.series.len() * 2);
     }
 }

@@ -1,8 +1,9 @@
 //! Stores and collects revisions. One is deleted only when no claim refers to it, or may yet, and it is not among
 //! the last ten of a class that exists.
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::BTreeSet;
 
+use foldhash::HashSet;
 use jiff::{SignedDuration, Timestamp};
 use nodedrift_api::{ClassRef, Text, names};
 
@@ -37,7 +38,7 @@ pub fn upkeep(snapshot: &Snapshot, now: Timestamp, linger: SignedDuration) -> Up
     if !snapshot.is_live(&Feed::Revisions) {
         return upkeep;
     }
-    let (mut stamped, mut unstamped) = (HashSet::new(), HashSet::new());
+    let (mut stamped, mut unstamped) = (HashSet::default(), HashSet::default());
     for claim in snapshot.claims.values() {
         for template in [Template::Class, Template::Pool] {
             match claim.annotation(template.revision_key()) {

@@ -1,7 +1,6 @@
 //! Combines the checks of one claim into a verdict. A check that lacks its input keeps what it last said.
 
-use std::collections::BTreeMap;
-
+use foldhash::HashMap;
 use jiff::{SignedDuration, Timestamp};
 use nodedrift_api::{Claim, ClassRef, GroupKind, Text, names};
 
@@ -43,7 +42,8 @@ pub struct Judgement {
     held_since: Vec<(Check, Timestamp)>,
 }
 
-pub type Judgements = BTreeMap<Text, Judgement>;
+/// By claim, in no order. A plan looks up every claim here several times.
+pub type Judgements = HashMap<Text, Judgement>;
 
 impl Judgement {
     /// The findings that may be acted on.

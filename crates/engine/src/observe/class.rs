@@ -149,11 +149,12 @@ impl ClassHistory {
                 has_published,
             )
         });
+        let revision = self.timeline.named_as_before(Revision::new(class, object.api_version.clone(), spec));
         let current = ClassState {
             meta: object.meta.clone(),
-            hash: Rules { profile: &profile, schema: &schema, ignore: &[] }.hash(&spec).into(),
+            hash: Rules { profile: &profile, schema: &schema, ignore: &[] }.hash(&revision.spec).into(),
             hash_version: profile.hash_version().into(),
-            revision: Arc::new(self.timeline.named_as_before(Revision::new(class, object.api_version.clone(), spec))),
+            revision: self.timeline.shared(Arc::new(revision)),
             provider_hash: profile
                 .provider_hash
                 .as_ref()

@@ -1,10 +1,8 @@
 //! Everything that has been observed of a cluster. Decisions read this, and nothing else.
 
-use std::{
-    collections::{BTreeMap, HashMap},
-    sync::Arc,
-};
+use std::{collections::BTreeMap, sync::Arc};
 
+use foldhash::{HashMap, HashSet};
 use jiff::Timestamp;
 use nodedrift_api::{
     Claim, ClassRef, GroupKind, Labels, Node, Text, Untyped,
@@ -136,7 +134,7 @@ impl Snapshot {
 
     /// Nodes that no claim accounts for.
     pub fn unclaimed_nodes(&self) -> Vec<&Node> {
-        let claimed: std::collections::HashSet<&Text> = self
+        let claimed: HashSet<&Text> = self
             .claims
             .values()
             .flat_map(|claim| [&claim.node_name, &claim.provider_id])
@@ -203,16 +201,18 @@ impl Snapshot {
 
     /// Heartbeats change nothing that we keep but the resource version.
     pub fn put_node(&mut self, node: Node) -> bool {
-        let mut old = self.remove_node(&node.meta.name);
-        if let Some(old) = &mut old {
+        if let Some(old) = self.nodes.get_mut(&node.meta.name) {
             old.meta.version = node.meta.version;
+            if *old == node {
+                return false;
+            }
         }
-        let changed = old.as_ref() != Some(&node);
+        self.remove_node(&node.meta.name);
         if !node.provider_id.is_empty() {
             self.nodes_by_provider_id.insert(node.provider_id.clone(), node.meta.name.clone());
         }
         self.nodes.insert(node.meta.name.clone(), node);
-        changed
+        true
     }
 
     pub fn remove_node(&mut self, name: &Text) -> Option<Node> {
@@ -252,10 +252,11 @@ impl Snapshot {
 
     /// Returns the class that it belongs to, if it was not stored before: claims may wait for that.
     pub fn put_revision(&mut self, object: Untyped) -> Option<ClassRef> {
-        let stored = Stored::read(object);
-        let news = stored.revision.clone().and_then(|revision| {
+        let mut stored = Stored::read(object);
+        let news = stored.revision.take().and_then(|revision| {
             let (class, history) = (revision.class.clone(), self.classes.entry(revision.class.clone()).or_default());
             let is_new = !self.revisions.contains_key(&revision.name);
+            let revision = stored.revision.insert(history.timeline.shared(revision)).clone();
             history.timeline.adopt(revision, &stored.epochs());
             history.reset();
             is_new.then_some(class)

@@ -82,7 +82,7 @@ impl World {
         let now = "2026-03-02T12:00:00Z".parse().unwrap();
         Self {
             snapshot,
-            judgements: Judgements::new(),
+            judgements: Judgements::default(),
             now,
             objects: BTreeMap::new(),
             running: false,
@@ -105,7 +105,7 @@ impl World {
         (new.profiles, new.schemas, new.server, new.settings) = (old.profiles, old.schemas, old.server, old.settings);
         new.clouds.access = old.clouds.access;
         new.feeds = Self::feeds().into_iter().map(|feed| (feed, FeedState::Live)).collect();
-        (self.running, self.judgements, self.asked) = (true, Judgements::new(), Plan::default());
+        (self.running, self.judgements, self.asked) = (true, Judgements::default(), Plan::default());
         self.relist();
     }
 

@@ -1,9 +1,10 @@
 //! The fleet, sorted by which policy governs which claim and gates which pool. It goes by stored ledgers only.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet};
 
+use foldhash::HashMap;
 use jiff::Timestamp;
-use nodedrift_api::{Claim, ClassRef, Text, ledger::Slot, names};
+use nodedrift_api::{Claim, ClassRef, Labels, Text, ledger::Slot, names};
 
 use super::{
     queries::QueryResults,
@@ -39,7 +40,13 @@ pub(crate) struct Fleet<'a> {
     /// Stored slots by their claim's UID, with the position of their policy.
     slots: HashMap<&'a str, (usize, &'a Slot)>,
     /// The positions of the policies that gate each pool.
-    gates: BTreeMap<&'a str, BTreeSet<usize>>,
+    gates: HashMap<&'a str, BTreeSet<usize>>,
+}
+
+/// The positions of the policies that select these labels.
+fn selecting(snapshot: &Snapshot, labels: &Labels) -> Vec<usize> {
+    let policies = snapshot.policies.iter().enumerate();
+    policies.filter(|(_, policy)| policy.selector.matches(labels)).map(|(at, _)| at).collect()
 }
 
 impl<'a> Fleet<'a> {
@@ -65,7 +72,7 @@ impl<'a> Fleet<'a> {
             copied_halt: if policy.is_implicit() { copies.hosts_halt.clone() } else { copied_halt(&policy.meta) },
         };
         let scopes = snapshot.policies.iter().chain(lone_hosts).map(blank).collect();
-        let mut by_pool = HashMap::<_, Vec<_>>::new();
+        let mut by_pool = HashMap::<_, Vec<_>>::default();
         for claim in snapshot.claims.values() {
             by_pool.entry(claim.pool().unwrap_or_default()).or_default().push(claim);
         }
@@ -79,10 +86,14 @@ impl<'a> Fleet<'a> {
             goals: std::cell::RefCell::default(),
             judgements,
             by_pool,
-            slots: HashMap::new(),
-            gates: BTreeMap::new(),
+            slots: HashMap::default(),
+            gates: HashMap::default(),
         };
-        snapshot.claims.values().filter(|claim| claim.is_launched()).for_each(|claim| fleet.assign(claim));
+        let mut by_labels = HashMap::default();
+        for claim in snapshot.claims.values().filter(|claim| claim.is_launched()) {
+            let labels = &claim.meta.labels;
+            fleet.assign(claim, by_labels.entry(labels).or_insert_with(|| selecting(snapshot, labels)));
+        }
 
         for (at, scope) in fleet.scopes.iter_mut().enumerate() {
             let policy = scope.policy;
@@ -117,13 +128,11 @@ impl<'a> Fleet<'a> {
         fleet
     }
 
-    fn assign(&mut self, claim: &'a Claim) {
-        let selects =
-            |scope: &&mut PolicyScope| !scope.policy.is_implicit() && scope.policy.selector.matches(&claim.meta.labels);
-        let mut selecting = self.scopes.iter_mut().filter(selects);
-        if let Some(first) = selecting.next() {
-            first.members.push(claim);
-            selecting.for_each(|later| *later.outranked.entry(&first.policy.meta.name).or_default() += 1);
+    fn assign(&mut self, claim: &'a Claim, selecting: &[usize]) {
+        if let &[first, ref later @ ..] = selecting {
+            self.scopes[first].members.push(claim);
+            let winner = &self.snapshot.policies[first].meta.name;
+            later.iter().for_each(|&at| *self.scopes[at].outranked.entry(winner).or_default() += 1);
             return;
         }
         let has_agent =

@@ -109,6 +109,11 @@ impl Timeline {
         revision.named(name)
     }
 
+    /// The copy of the revision that is held already, if there is one.
+    pub(crate) fn shared(&self, revision: Arc<Revision>) -> Arc<Revision> {
+        self.revisions.get(&revision.name).filter(|held| **held == revision).cloned().unwrap_or(revision)
+    }
+
     /// The class is gone. `last_seen` is when, if we watched it go.
     pub(crate) fn close(&mut self, last_seen: Option<Timestamp>) {
         if self.open

@@ -86,11 +86,11 @@ impl<'a> Document<'a> {
         let snapshot = outlook.snapshot;
         let has_claim = |name: &Text| chosen.has(&Name::Claim(name.clone()));
         let has_node = |node: &Node| chosen.has(&Name::Node(node.meta.name.clone()));
-        let judged = judgements.iter().filter(|(name, _)| has_claim(name));
-        let items =
-            judged.map(|(name, judgement)| Row::new(context, outlook, &snapshot.claims[name], &judgement.verdict));
-        let nodes = unclaimed.judged.iter().filter(|judged| has_node(judged.node));
         let claims = snapshot.claims.values().filter(|claim| has_claim(&claim.meta.name));
+        let row =
+            |claim: &'a Claim| Some(Row::new(context, outlook, claim, &judgements.get(&claim.meta.name)?.verdict));
+        let items = claims.clone().filter_map(row);
+        let nodes = unclaimed.judged.iter().filter(|judged| has_node(judged.node));
         let governing: BTreeSet<_> = claims.filter_map(|claim| policy_name(snapshot, claim)).collect();
         let policies = outlook.policies().filter(|policy| {
             let ledger = &policy.status.rollout;
