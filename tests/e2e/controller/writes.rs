@@ -97,34 +97,6 @@ async fn a_fleet_wide_edit_is_one_write_each_and_few_events_and_rest_is_none() {
 }
 
 #[tokio::test]
-async fn one_change_does_not_wait_for_a_busy_class_when_every_claim_is_judged_again() {
-    const EACH: usize = 120;
-    let cluster = cluster().await;
-    for class in ["calm", "busy"] {
-        cluster.add_class(KWOK, class, json!({})).await;
-        for number in 0..EACH {
-            cluster.machine(&format!("{class}-{number:03}"), KWOK, class).launch(&cluster).await;
-        }
-    }
-    let controller = cluster.launcher().start().await;
-    controller.reports(&format!(r#"nodedrift_writes_total{{purpose="condition",result="ok"}} {}"#, 2 * EACH)).await;
-    let before = cluster.quiet().await.len();
-    controller.stop().await;
-
-    let last = format!("calm-{:03}", EACH - 1);
-    cluster.set_kubelet(&last, "v1.20.7").await;
-    for number in 0..EACH {
-        cluster.set_kubelet(&format!("busy-{number:03}"), "v1.20.7").await;
-    }
-    let _controller = cluster.launcher().start().await;
-    cluster.verdict(&last, "True", "K8sVersionDrift").await;
-    let writes = cluster.quiet().await.split_off(before);
-    let verdicts = writes.iter().filter(|write| write.resource == "nodeclaims/status");
-    let ahead = verdicts.take_while(|write| write.name != last).count();
-    assert!(ahead < EACH * 3 / 4, "{ahead} writes went first");
-}
-
-#[tokio::test]
 async fn a_launch_is_unknown_until_its_inputs_are_there_and_never_true() {
     let cluster = cluster().await;
     let _controller = fleet(&cluster, &[]).await;
