@@ -150,6 +150,14 @@ async fn wait_does_not_trust_a_verdict_that_stands_only_by_grace() {
 }
 
 #[tokio::test]
+async fn cleanup_waits_out_the_lease_of_a_controller_that_could_not_release_it() {
+    let cluster = fleet().await;
+    install(&cluster).await.kill();
+    cluster.cli(&["cleanup"]).await.exits(0);
+    assert!(cluster.list(paths::REVISIONS).await.is_empty());
+}
+
+#[tokio::test]
 async fn cleanup_refuses_wherever_the_running_controller_hides() {
     let cluster = fleet().await;
     let _controller = install(&cluster).await;

@@ -3,11 +3,12 @@
 use std::{collections::HashSet, time::Duration};
 
 use anyhow::{Result, bail, ensure};
-use futures::StreamExt;
+use futures::{StreamExt, future::join_all};
+use jiff::Timestamp;
 use k8s_openapi::api::coordination::v1::Lease;
-use kube::{Api, api::DeleteParams};
+use kube::{Api, Client, api::DeleteParams};
 use nodedrift_api::{GroupKind, names};
-use nodedrift_cluster::within;
+use nodedrift_cluster::{LEASE_SECONDS, installs, is_held, within};
 use nodedrift_engine::{
     commands::cleanup,
     observe::Feed,
@@ -42,6 +43,27 @@ async fn open(connection: &Connection) -> Result<Session> {
     Ok(session)
 }
 
+/// `helm uninstall` takes the leader's rights away before it can release its Lease. This waits for such a Lease to run
+/// out, and no longer once it is renewed.
+async fn outwait_lease(client: &Client, namespace: &str) {
+    // A leader would have renewed it by then.
+    const QUIET_SECONDS: u8 = 3;
+    let held = async || {
+        let lease = installs::lease(client, namespace).await.ok()??;
+        is_held(&lease, Timestamp::now()).then_some(lease.spec)
+    };
+    let Some(first) = held().await else { return };
+    for second in 0..=2 * LEASE_SECONDS {
+        tokio::time::sleep(Duration::from_secs(1)).await;
+        if held().await.as_ref() != Some(&first) {
+            return;
+        }
+        if second == QUIET_SECONDS {
+            output::note(&format!("nobody renews the Lease in namespace {namespace}; waiting for it to run out"));
+        }
+    }
+}
+
 pub async fn run(args: Args, connection: &Connection) -> Result<()> {
     let mut session = open(connection).await?;
     for node in
@@ -66,6 +88,12 @@ pub async fn run(args: Args, connection: &Connection) -> Result<()> {
         args.force || !session.blind,
         "you may not list ConfigMaps, so a controller may be running; name its namespace with --namespace"
     );
+    let is_running = |(_, activity): &(_, Activity)| *activity == Activity::Running;
+    if !args.force && (session.running == Some(true) || session.installs.iter().any(is_running)) {
+        let namespaces = session.config_maps.iter().map(|config_map| &config_map.meta.namespace);
+        join_all(namespaces.map(|namespace| outwait_lease(&session.client, namespace))).await;
+        session = open(connection).await?;
+    }
     let active = session.installs.iter().find(|(_, activity)| *activity != Activity::Stopped);
     if let Some((install, _)) = active
         && !args.force
