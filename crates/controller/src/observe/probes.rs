@@ -7,6 +7,7 @@ use std::{
     time::Duration,
 };
 
+use futures::{StreamExt, TryStreamExt, stream};
 use jiff::Timestamp;
 use kube::Client;
 use nodedrift_api::Text;
@@ -26,6 +27,8 @@ const MOST_IN_FLIGHT: usize = 4;
 const SPACING: Duration = Duration::from_millis(100);
 /// How long the Nodes of one namespace share a list of its PodDisruptionBudgets.
 const BUDGETS_KEEP: Duration = Duration::from_secs(1);
+/// Likewise for looks that no rollout is waiting for.
+const BUDGETS_KEEP_ROUTINE: Duration = Duration::from_secs(4);
 
 type Budgets = Arc<Mutex<HashMap<Text, (Instant, Vec<PodBudget>)>>>;
 
@@ -70,7 +73,7 @@ impl Prober {
         surveys.retain(|node, survey| {
             wanted.nodes.get(node).is_some_and(|probe| survey.probe != Probe::Pods || answers(survey, *probe))
         });
-        self.budgets.lock().retain(|_, (at, _)| at.elapsed() < BUDGETS_KEEP);
+        self.budgets.lock().retain(|_, (at, _)| at.elapsed() < BUDGETS_KEEP_ROUTINE);
         let now = Timestamp::now();
         let ages = wanted.nodes.iter().map(|(node, probe)| {
             (surveys.get(node).filter(|survey| answers(survey, *probe)).map(|survey| survey.at), node, *probe)
@@ -133,11 +136,11 @@ async fn look(client: &Client, node: &str, probe: Probe, shared: &Budgets) -> Re
     let pods = reads::pods(client, Some(node)).await.map_err(|error| format!("cannot list its pods: {error}"))?;
     let mut budgets = Vec::new();
     if probe.finds_blockers() {
-        for namespace in pods.iter().map(|pod| &pod.meta.namespace).collect::<BTreeSet<_>>() {
-            let listed = budgets_of(client, namespace, shared).await;
-            budgets
-                .extend(listed.map_err(|error| format!("cannot list the PodDisruptionBudgets of its pods: {error}"))?);
-        }
+        let keep = if probe.is_urgent() { BUDGETS_KEEP } else { BUDGETS_KEEP_ROUTINE };
+        let namespaces: BTreeSet<_> = pods.iter().map(|pod| pod.meta.namespace.clone()).collect();
+        let lists = stream::iter(namespaces).map(|namespace| budgets_of(client, namespace, keep, shared));
+        budgets = (lists.buffered(MOST_IN_FLIGHT).try_concat().await)
+            .map_err(|error| format!("cannot list the PodDisruptionBudgets of its pods: {error}"))?;
     }
     // Without them the node merely keeps its turn until it times out.
     let events = if probe == Probe::Stalled {
@@ -148,11 +151,16 @@ async fn look(client: &Client, node: &str, probe: Probe, shared: &Budgets) -> Re
     Ok(Occupants::new(probe, pods, &budgets, &events, Timestamp::now()))
 }
 
-async fn budgets_of(client: &Client, namespace: &Text, shared: &Budgets) -> Result<Vec<PodBudget>, Error> {
-    if let Some((_, budgets)) = shared.lock().get(namespace).filter(|(at, _)| at.elapsed() < BUDGETS_KEEP) {
+async fn budgets_of(
+    client: &Client,
+    namespace: Text,
+    keep: Duration,
+    shared: &Budgets,
+) -> Result<Vec<PodBudget>, Error> {
+    if let Some((_, budgets)) = shared.lock().get(&namespace).filter(|(at, _)| at.elapsed() < keep) {
         return Ok(budgets.clone());
     }
-    let (at, budgets) = (Instant::now(), reads::pod_budgets(client, namespace).await?);
-    shared.lock().insert(namespace.clone(), (at, budgets.clone()));
+    let (at, budgets) = (Instant::now(), reads::pod_budgets(client, &namespace).await?);
+    shared.lock().insert(namespace, (at, budgets.clone()));
     Ok(budgets)
 }

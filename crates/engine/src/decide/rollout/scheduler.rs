@@ -37,6 +37,12 @@ const TURN: SignedDuration = SignedDuration::from_mins(2);
 /// How many nodes behind an unchecked one have their pods looked at too, in case it is blocked.
 const LOOKAHEAD: usize = 4;
 
+/// How many of a policy's nodes wait for a first look at once. If all did, the first looks of a wide rollout would be
+/// stale before the last were made, and other policies would wait behind them all.
+fn most_unchecked(scope: &PolicyScope) -> usize {
+    (scope.limit / 10).max(10)
+}
+
 type Waits = BTreeMap<Text, Wait>;
 /// By pool, the next to go first.
 type Queues<'a> = BTreeMap<&'a str, VecDeque<Candidate<'a>>>;
@@ -64,6 +70,7 @@ pub(crate) fn fill<'a>(
     room.zone.clone_from(&ledger.zone);
 
     let (mut queues, mut passed_over) = (queue_up(fleet, candidates), Vec::new());
+    let mut unchecked = HashSet::new();
     while let Some(pool) = next_pool(&queues, ledger, &room) {
         let Some(queue) = queues.get_mut(pool) else { break };
         let Some(candidate) = queue.pop_front() else { break };
@@ -80,6 +87,9 @@ pub(crate) fn fill<'a>(
             (_, Clearance::Clear) => workloads::baselines(fleet, scope.policy, claim, probes).map_err(checking),
             _ => Err(checking("it is next, once its pods have been looked at".to_owned())),
         };
+        if baselines.as_ref().is_err_and(|wait| wait.reason == WaitReason::CheckingPods) {
+            look_at([&candidate].into_iter().chain(queue.iter().take(LOOKAHEAD)), fleet, scope, &mut unchecked, probes);
+        }
         let slot = open_slot(candidate, &room, fleet.now);
         // A node keeps its place while it is looked at or prepares, which also bounds the downloads.
         room.take(&slot);
@@ -95,13 +105,7 @@ pub(crate) fn fill<'a>(
                 records::node_started(ledger, &slot);
                 ledger.slots.push(slot);
             }
-            Err(wait) => {
-                if wait.reason == WaitReason::CheckingPods {
-                    let next = queue.iter().take(LOOKAHEAD).map(|next| next.claim);
-                    next.chain([claim]).for_each(|claim| probe(fleet, claim, Probe::Candidate, probes));
-                }
-                waits.insert(claim.meta.name.clone(), wait);
-            }
+            Err(wait) => drop(waits.insert(claim.meta.name.clone(), wait)),
         }
     }
     make_way(fleet, scope, ledger, &room, &passed_over);
@@ -115,6 +119,25 @@ pub(crate) fn fill<'a>(
 fn probe(fleet: &Fleet, claim: &Claim, probe: Probe, probes: &mut Probes) {
     if let Some(node) = fleet.snapshot.node_of(claim) {
         probes.want(node, probe);
+    }
+}
+
+/// Keeps the looks that these nodes have had fresh, and asks for new ones while `unchecked` has room.
+fn look_at<'c, 'a: 'c>(
+    candidates: impl Iterator<Item = &'c Candidate<'a>>,
+    fleet: &Fleet,
+    scope: &PolicyScope,
+    unchecked: &mut HashSet<&'a Text>,
+    probes: &mut Probes,
+) {
+    for Candidate { claim, clearance, .. } in candidates {
+        if matches!(clearance, Clearance::Unchecked) {
+            if unchecked.len() == most_unchecked(scope) {
+                continue;
+            }
+            unchecked.insert(&claim.meta.name);
+        }
+        probe(fleet, claim, Probe::Candidate, probes);
     }
 }
 

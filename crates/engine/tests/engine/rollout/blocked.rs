@@ -1,7 +1,10 @@
 //! Nodes that cannot go, and budgets that let none go.
 
 use jiff::SignedDuration;
-use nodedrift_engine::observe::Feed;
+use nodedrift_engine::{
+    act,
+    observe::{Feed, Observations},
+};
 use serde_json::json;
 
 use super::fleets::{drifted, handed_over, set_budgets, state, waits, why};
@@ -152,4 +155,15 @@ fn an_event_about_an_earlier_attempt_or_a_node_that_is_coming_up_takes_no_turn_a
         world.roll();
         assert_eq!(handed_over(&world), ["a-1"]);
     }
+}
+
+#[test]
+fn a_wide_rollout_looks_at_a_few_nodes_at_a_time_and_starts_them_all() {
+    let (mut world, _) = drifted(&[("a", 40)], &json!({"maxUnavailable": "100%"}));
+    set_budgets(&mut world, &json!([{"nodes": "100%"}]));
+    world.reconcile();
+    let first = act::plan(&world.snapshot, &world.judgements, &Observations::default(), world.clock());
+    assert_eq!(first.probes.nodes.len(), 10);
+    world.roll();
+    assert_eq!(handed_over(&world).len(), 40);
 }
