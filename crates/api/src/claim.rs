@@ -147,6 +147,12 @@ impl Claim {
         self.pool.as_deref()
     }
 
+    /// Its pool, where that is tracked like a class.
+    pub fn pool_ref(&self) -> Option<ClassRef> {
+        let GroupKind { group, kind } = GroupKind::pool();
+        Some(ClassRef { group, kind, name: self.pool.clone()? })
+    }
+
     pub fn annotation(&self, key: &str) -> Option<&str> {
         self.meta.annotations.get(key)
     }

@@ -1,5 +1,4 @@
-//! Tells whether two writes say the same, and whether a write changed anything. Both run on every write, so neither
-//! copies a patch.
+//! Tells whether two writes say the same, and whether a write changed anything.
 
 use std::hash::{DefaultHasher, Hash, Hasher};
 
@@ -25,6 +24,9 @@ pub fn fingerprint(op: &Op) -> u64 {
                     hash(value, &mut hasher);
                 }
             }
+        }
+        Op::PatchLargeStatus(text) => {
+            return fingerprint(&Op::PatchStatus(serde_json::from_str(text).unwrap_or_default()));
         }
         Op::Delete { .. } | Op::Evict { .. } => {}
     }

@@ -94,6 +94,10 @@ impl Sender {
             Op::PatchStatus(changes) => {
                 requests.patch_subresource("status", name, &patch, &Patch::<()>::Json(changes.clone()))
             }
+            Op::PatchLargeStatus(text) => {
+                let empty = Patch::<()>::Json(json_patch::Patch::default());
+                Ok(requests.patch_subresource("status", name, &patch, &empty)?.map(|_| text.clone().into_bytes()))
+            }
             Op::Delete { version } => requests.delete(name, &only_if(Some(version.to_string()), None)),
             Op::Evict { uid } => requests.evict(
                 name,

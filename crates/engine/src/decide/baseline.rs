@@ -2,7 +2,7 @@
 //! worked out again.
 
 use jiff::Timestamp;
-use nodedrift_api::{Claim, ClassRef, GroupKind, Text, names};
+use nodedrift_api::{Claim, ClassRef, Text, names};
 
 use super::verdict::Check;
 use crate::{
@@ -36,7 +36,7 @@ impl Template {
     pub fn of(self, claim: &Claim) -> Option<ClassRef> {
         match self {
             Self::Class => Some(claim.class.clone()),
-            Self::Pool => claim.pool().map(|pool| GroupKind::pool().named(pool)),
+            Self::Pool => claim.pool_ref(),
         }
     }
 

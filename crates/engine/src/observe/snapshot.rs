@@ -81,7 +81,7 @@ impl Snapshot {
         let node = self.nodes.get(name.or_else(|| self.nodes_by_provider_id.get(&claim.provider_id))?)?;
         // A name can be reused by another machine.
         let (ours, theirs) = (&claim.provider_id, &node.provider_id);
-        (ours.is_empty() || theirs.is_empty() || ours.eq_ignore_ascii_case(theirs)).then_some(node)
+        (ours == theirs || ours.is_empty() || theirs.is_empty() || ours.eq_ignore_ascii_case(theirs)).then_some(node)
     }
 
     /// A label of the claim, or else of its Node.
@@ -110,8 +110,9 @@ impl Snapshot {
 
     /// The pool that the claim's label names, if it makes claims of this kind.
     pub fn pool_of(&self, claim: &Claim) -> Option<(&ClassState, &Pool)> {
-        let current = self.current(&GroupKind::pool().named(claim.pool()?))?;
-        Some((current, current.pool.as_ref().filter(|pool| pool.class.group_kind() == claim.class.group_kind())?))
+        let current = self.current(&claim.pool_ref()?)?;
+        let makes_it = |pool: &&Pool| pool.class.group == claim.class.group && pool.class.kind == claim.class.kind;
+        Some((current, current.pool.as_ref().filter(makes_it)?))
     }
 
     /// The class that a replacement of the claim would be launched from: the one that its pool names now.

@@ -51,6 +51,8 @@ pub enum Op {
     Patch(json_patch::Patch),
     /// A JSON patch of the status subresource.
     PatchStatus(json_patch::Patch),
+    /// The same, as JSON text. One plan may hold the ledger of every policy, and a tree is ten times the size.
+    PatchLargeStatus(String),
     Delete {
         version: u64,
     },
@@ -102,7 +104,7 @@ impl Write {
 impl Op {
     /// Whether the answer is the changed object.
     pub fn is_patch(&self) -> bool {
-        matches!(self, Self::Merge(_) | Self::Patch(_) | Self::PatchStatus(_))
+        matches!(self, Self::Merge(_) | Self::Patch(_) | Self::PatchStatus(_) | Self::PatchLargeStatus(_))
     }
 
     /// Creates one of k8s-openapi's or kube's objects.

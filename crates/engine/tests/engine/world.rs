@@ -294,6 +294,10 @@ impl World {
             Op::Patch(patch) | Op::PatchStatus(patch) if self.passes_guard(&feed, name, patch) => {
                 self.update(feed, name, |object| json_patch::patch(object, patch).unwrap());
             }
+            Op::PatchLargeStatus(text) => {
+                return self
+                    .apply(&Write { op: Op::PatchStatus(serde_json::from_str(text).unwrap()), ..write.clone() });
+            }
             Op::Delete { version: wanted } if *version == *wanted.to_string() => self.delete(feed, name),
             _ => return false,
         }

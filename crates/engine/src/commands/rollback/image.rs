@@ -98,7 +98,7 @@ fn pin_of(class: &ClassState) -> Option<&FieldPath> {
 
 fn launched_next(inputs: Inputs) -> Vec<ImageId> {
     match image::next(inputs) {
-        Next::OneOf(images) => images.into_iter().map(|(image, _)| image).collect(),
+        Next::OneOf(images) => images,
         Next::Unknown | Next::NotReady(_) => Vec::new(),
     }
 }

@@ -35,8 +35,7 @@ pub enum Next {
     /// The class does not say, and we cannot work it out.
     Unknown,
     NotReady(MissingInput),
-    /// One of these, each with its date of publication where the gallery gave it.
-    OneOf(Vec<(ImageId, Option<Timestamp>)>),
+    OneOf(Vec<ImageId>),
 }
 
 pub fn running(inputs: Inputs, queries: &mut Vec<Query>) -> Attempt<Running> {
@@ -318,18 +317,15 @@ fn releases<'a>(
     }
 }
 
+/// When the gallery published an image, if we read the gallery.
+pub(crate) fn published_at(inputs: Inputs, image: &ImageId) -> Option<Timestamp> {
+    let running = running(inputs, &mut Vec::new()).ok()?;
+    let all = releases(inputs, &running, image.definition.as_ref()?, &mut Vec::new()).ok()?;
+    all.iter().find(|release| Some(&release.version) == image.version.as_ref())?.published
+}
+
 /// What replacing the node would launch. Karpenter knows nothing of the policy, so this ignores it.
 pub fn next(inputs: Inputs) -> Next {
-    let running = running(inputs, &mut Vec::new()).ok();
-    let listed = |definition: &Definition| releases(inputs, running.as_ref()?, definition, &mut Vec::new()).ok();
-    let dated = |image: ImageId| {
-        let release = image
-            .definition
-            .as_ref()
-            .and_then(listed)
-            .and_then(|all| all.iter().find(|r| Some(&r.version) == image.version.as_ref()));
-        (image, release.and_then(|release| release.published))
-    };
     match wishes(inputs) {
         Err(missing) => Next::NotReady(missing),
         Ok(Wishes { pin: None, published: Some(Published::Unusable(missing)), .. }) => Next::NotReady(missing.clone()),
@@ -347,15 +343,18 @@ pub fn next(inputs: Inputs) -> Next {
             } else if fitting.is_empty() {
                 fitting = offers.iter().map(|offer| &offer.image).collect();
             }
-            Next::OneOf(fitting.into_iter().cloned().map(dated).collect())
+            Next::OneOf(fitting.into_iter().cloned().collect())
         }
         Ok(Wishes { pin, definition, .. }) => {
+            let running = running(inputs, &mut Vec::new()).ok();
+            let listed =
+                |definition: &Definition| releases(inputs, running.as_ref()?, definition, &mut Vec::new()).ok();
             let definition = definition.or_else(|| running.as_ref()?.image.definition.clone());
             let image = definition.and_then(|definition| match pin {
                 Some(pin) => Some(ImageId::of_version(&definition, &GalleryVersion::parse(&pin)?)),
                 None => Some(ImageId::of_version(&definition, newest(listed(&definition)?.iter())?)),
             });
-            image.map_or(Next::Unknown, |image| Next::OneOf(vec![dated(image)]))
+            image.map_or(Next::Unknown, |image| Next::OneOf(vec![image]))
         }
     }
 }

@@ -139,10 +139,11 @@ fn replaceable<'a>(
         }
     }
 
-    let running = image::running(fleet.inputs(claim), &mut Vec::new()).ok().map(|running| running.image);
-    let is_from_a_gallery = running.as_ref().is_some_and(|image| image.definition.is_some());
-    let images = match image::next(fleet.inputs(claim)) {
-        Next::Unknown if is_from_a_gallery && policy.spec.checks.image != ImageCheck::default() => {
+    let inputs = fleet.inputs(claim);
+    let running = || image::running(inputs, &mut Vec::new()).ok().map(|running| running.image);
+    let is_from_a_gallery = || running().is_some_and(|image| image.definition.is_some());
+    let images = match image::next(inputs) {
+        Next::Unknown if policy.spec.checks.image != ImageCheck::default() && is_from_a_gallery() => {
             return Err(Wait::new(
                 WaitReason::InputMissing,
                 "the image that would launch is not known, and the policy has rules for it",
@@ -152,7 +153,7 @@ fn replaceable<'a>(
         Next::NotReady(missing) => return Err(Wait::new(WaitReason::ClassNotReady, &*missing.detail)),
         Next::OneOf(images) => images,
     };
-    for (image, published) in &images {
+    for image in &images {
         if policy.denies(image) {
             return Err(Wait::new(
                 WaitReason::ImageDenied,
@@ -172,17 +173,17 @@ fn replaceable<'a>(
                 format!("the class would launch {image}, and the policy pins {pin}{why}"),
             ));
         }
-        let since = published.or_else(|| ledger.images.get(&*image.text).copied()).unwrap_or(fleet.now);
-        let is_new = !running.as_ref().is_some_and(|running| running.is(image));
-        let ripe = policy.min_age.map(|age| (age, since.checked_add(age).unwrap_or(jiff::Timestamp::MAX)));
-        if let Some((age, ripe)) = ripe.filter(|(_, ripe)| is_new && fleet.now < *ripe) {
+        let Some(age) = policy.min_age else { continue };
+        let since = image::published_at(inputs, image).or_else(|| ledger.images.get(&*image.text).copied());
+        let ripe = since.unwrap_or(fleet.now).checked_add(age).unwrap_or(jiff::Timestamp::MAX);
+        if fleet.now < ripe && !running().is_some_and(|running| running.is(image)) {
             return Err(Wait::new(
                 WaitReason::ImageTooYoung,
                 format!("the class would launch {image}, which is not {} old before {ripe:.0}", human(age)),
             ));
         }
     }
-    Ok(Some(images.into_iter().map(|(image, _)| image).collect()))
+    Ok(Some(images))
 }
 
 fn replacing_cures<'a>(

@@ -37,6 +37,8 @@ pub(crate) struct Fleet<'a> {
     pub goals: std::cell::RefCell<HashMap<GoalKey<'a>, String>>,
     judgements: &'a Judgements,
     by_pool: HashMap<&'a str, Vec<&'a Claim>>,
+    /// The positions of the policies that select each set of labels that a launched claim has.
+    by_labels: HashMap<&'a Labels, Vec<usize>>,
     /// Stored slots by their claim's UID, with the position of their policy.
     slots: HashMap<&'a str, (usize, &'a Slot)>,
     /// The positions of the policies that gate each pool.
@@ -86,6 +88,7 @@ impl<'a> Fleet<'a> {
             goals: std::cell::RefCell::default(),
             judgements,
             by_pool,
+            by_labels: HashMap::default(),
             slots: HashMap::default(),
             gates: HashMap::default(),
         };
@@ -94,6 +97,7 @@ impl<'a> Fleet<'a> {
             let labels = &claim.meta.labels;
             fleet.assign(claim, by_labels.entry(labels).or_insert_with(|| selecting(snapshot, labels)));
         }
+        fleet.by_labels = by_labels;
 
         for (at, scope) in fleet.scopes.iter_mut().enumerate() {
             let policy = scope.policy;
@@ -143,6 +147,14 @@ impl<'a> Fleet<'a> {
             Some(lone_hosts) => lone_hosts.members.push(claim),
             None if is_drifted => self.ungoverned.push(claim),
             None => {}
+        }
+    }
+
+    /// The DriftPolicy that governs the claim.
+    pub fn policy_of(&self, claim: &'a Claim) -> Option<&'a Policy> {
+        match self.by_labels.get(&claim.meta.labels) {
+            Some(selecting) => selecting.first().map(|&at| &self.snapshot.policies[at]),
+            None => self.snapshot.policies_for(&claim.meta.labels).next(),
         }
     }
 

@@ -22,7 +22,7 @@ use crate::{
         },
     },
     model::{image::Published, profile::Live},
-    observe::{ClassHistory, ClassState, Policy},
+    observe::{ClassHistory, ClassState},
     value::{FieldPath, digest},
 };
 
@@ -31,12 +31,8 @@ const PREFIX: &str = "2-";
 /// What the server check compares, and the hash therefore leaves out.
 const SERVER_FIELDS: [&str; 4] = ["networkID", "firewallIDs", "labels", "locations"];
 
-fn policy_of<'a>(fleet: &Fleet<'a>, claim: &'a Claim) -> Option<&'a Policy> {
-    fleet.snapshot.policies_for(&claim.meta.labels).next()
-}
-
 fn key<'a>(fleet: &Fleet<'a>, claim: &'a Claim) -> GoalKey<'a> {
-    (claim.pool(), &claim.class, &claim.image_id, policy_of(fleet, claim).map(|policy| &policy.meta.name))
+    (claim.pool(), &claim.class, &claim.image_id, fleet.policy_of(claim).map(|policy| &policy.meta.name))
 }
 
 /// A digest of every field of a class's or a pool's spec that some check counts.
@@ -61,7 +57,7 @@ fn templates<'a>(
     claim: &'a Claim,
 ) -> impl Iterator<Item = (&'a ClassHistory, &'a ClassState, &'a [FieldPath])> {
     let snapshot = fleet.snapshot;
-    let ignore = policy_of(fleet, claim).map_or(&[][..], |policy| &policy.ignore);
+    let ignore = fleet.policy_of(claim).map_or(&[][..], |policy| &policy.ignore);
     let templates = [(Some(snapshot.launch_class(claim).clone()), ignore), (Template::Pool.of(claim), &[])];
     templates.into_iter().filter_map(|(class, ignore)| {
         let history = snapshot.classes.get(&class?)?;
@@ -72,7 +68,7 @@ fn templates<'a>(
 /// The versions that a class which follows a gallery would launch.
 fn gallery_versions(inputs: Inputs) -> Vec<String> {
     let Next::OneOf(images) = image::next(inputs) else { return Vec::new() };
-    images.iter().filter_map(|(image, _)| Some(image.version.as_ref()?.to_string())).collect()
+    images.iter().filter_map(|image| Some(image.version.as_ref()?.to_string())).collect()
 }
 
 pub(crate) fn of<'a>(fleet: &Fleet<'a>, claim: &'a Claim) -> String {
@@ -86,7 +82,7 @@ pub(crate) fn of<'a>(fleet: &Fleet<'a>, claim: &'a Claim) -> String {
         };
         let version = snapshot.server.settled.as_ref().map(|version| version.numbers);
         let checks =
-            policy_of(fleet, claim).map(|policy| (&policy.spec.checks.image, &policy.spec.checks.kubernetes_version));
+            fleet.policy_of(claim).map(|policy| (&policy.spec.checks.image, &policy.spec.checks.kubernetes_version));
         format!("{PREFIX}{}", digest::short(&(claim.pool(), specs, images, version, checks)))
     };
     fleet.goals.borrow_mut().entry(key(fleet, claim)).or_insert_with(work_out).clone()
@@ -127,6 +123,6 @@ fn of_0_1_0<'a>(fleet: &Fleet<'a>, claim: &'a Claim) -> String {
     });
     let pool = snapshot.pool_of(claim).map(|(pool, _)| &pool.revision.name);
     let version = snapshot.server.settled.as_ref().map(|version| version.numbers);
-    let checks = policy_of(fleet, claim).map(|policy| &policy.spec.checks);
+    let checks = fleet.policy_of(claim).map(|policy| &policy.spec.checks);
     digest::short(&(class.map(|class| &class.revision.name), images, pool, version, checks))
 }

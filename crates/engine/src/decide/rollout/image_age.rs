@@ -25,7 +25,7 @@ pub(super) fn date_images<'a>(fleet: &Fleet<'a>, scope: &PolicyScope<'a>, ledger
             }
             Some(Published::Nothing) => {
                 if let Next::OneOf(images) = image::next(fleet.inputs(claim)) {
-                    offered.extend(images.into_iter().map(|(image, _)| image.text.to_string()));
+                    offered.extend(images.into_iter().map(|image| image.text.to_string()));
                 }
             }
             _ => complete = false,

@@ -77,7 +77,7 @@ fn needs<'a>(
         match (Reason::read(reason), image::next(inputs), version::expected(inputs)) {
             (Reason::ImageVersionDrift, Next::OneOf(images), _) => images
                 .iter()
-                .map(|(image, _)| (format!("run {}", release(image)), proven.images.get(&release(image)).copied()))
+                .map(|image| (format!("run {}", release(image)), proven.images.get(&release(image)).copied()))
                 .collect(),
             (Reason::K8sVersionDrift, _, Ok(expected)) => {
                 let fits = |kubelet: &str| {
