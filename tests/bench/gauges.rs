@@ -38,6 +38,9 @@ pub fn percentile(times: &[Duration], percent: usize) -> Duration {
 }
 
 pub fn spread(times: &[Duration]) -> String {
+    if times.is_empty() {
+        return "none".to_owned();
+    }
     let [median, p99, worst] = [50, 99, 100].map(|percent| percentile(times, percent).as_millis());
     format!("median {median} ms, 99th percentile {p99} ms, worst {worst} ms, of {}", times.len())
 }

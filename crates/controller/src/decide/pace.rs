@@ -4,8 +4,10 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-/// Under constant change, a rollout's plans take this share of our time.
+/// Under constant progress, a rollout's plans take one part in this many of our time.
 const DUTY: u32 = 25;
+/// Those that no node waits for take less, so that churn elsewhere in the fleet does not use up what is saved.
+const ROUTINE_DUTY: u32 = 100;
 /// Under constant edits, plans take this share.
 const URGENT_DUTY: u32 = 5;
 /// A calm spell of this length is saved up, so that the few plans from one node to the next follow without a pause.
@@ -49,10 +51,11 @@ impl Pace {
         self.paid = (self.paid.max(Self::new(now).paid) + took * DUTY).min(now + LONGEST_REST);
         self.rested_for_edits = now + (took * (URGENT_DUTY - 1)).min(LONGEST_REST);
         self.head_start = HEAD_START * claims;
+        let routine = self.paid.max(now + (took * ROUTINE_DUTY).min(LONGEST_REST));
         let (rested, seconds) = match activity {
             Activity::Idle => (now + (IDLE_REST * claims).min(LONGEST_IDLE_REST), 30),
-            Activity::Waiting => (self.paid, 5),
-            Activity::InProgress => (self.paid, 1),
+            Activity::Waiting => (routine, 5),
+            Activity::InProgress => (routine, 1),
         };
         self.rested = rested;
         rested.max(now + Duration::from_secs(seconds))
@@ -60,6 +63,11 @@ impl Pace {
 
     pub fn after_change(&self, now: Instant) -> Instant {
         self.rested.max(now + GATHER)
+    }
+
+    /// After something that a node in progress, or the next one, was waiting for.
+    pub fn after_progress(&self, now: Instant) -> Instant {
+        self.paid.max(now + GATHER)
     }
 
     /// After a change of a policy, a pool or a class.

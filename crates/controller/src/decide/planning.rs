@@ -42,6 +42,16 @@ impl Planning {
         self.due = self.due.min(self.pace.after_change(Instant::now()));
     }
 
+    /// A node in progress, or the next one, may be able to go on.
+    pub fn on_progress(&mut self) {
+        self.due = self.due.min(self.pace.after_progress(Instant::now()));
+    }
+
+    /// Whether another plan follows within seconds, whatever happens.
+    pub fn is_in_progress(&self) -> bool {
+        self.activity == Activity::InProgress
+    }
+
     /// A policy, pool or class changed, and what the last plan wanted may now be wrong.
     pub fn at_once(&mut self) {
         self.writes.clear();

@@ -31,9 +31,14 @@ const MOST_SELECTED: usize = 200;
 type Counts = HashMap<String, Census>;
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Need {
+pub(crate) enum Need {
     Awaited,
     Routine,
+}
+
+pub(crate) struct Counted {
+    pub counts: Counts,
+    pub need: Need,
 }
 
 /// How much of a namespace was listed.
@@ -108,7 +113,7 @@ impl Counter {
     }
 
     /// Resolves with the next censuses that are still wanted.
-    pub async fn next(&mut self) -> Counts {
+    pub async fn next(&mut self) -> Counted {
         loop {
             let next = if self.lists.len() < MOST_IN_FLIGHT { self.next_list() } else { None };
             let start = next.map(|(start, ..)| start);
@@ -117,7 +122,7 @@ impl Counter {
                 continue;
             }
             tokio::select! {
-                Some(Ok(listed)) = self.lists.join_next() => return self.finish(listed),
+                Some(Ok(listed)) = self.lists.join_next() => return Counted { need: listed.need, counts: self.finish(listed) },
                 () = sleep_until(start.unwrap_or(self.next_routine)), if start.is_some() => {}
                 else => std::future::pending().await,
             }

@@ -10,7 +10,10 @@ use nodedrift_engine::{
 use tracing::{info, warn};
 
 use super::state::{Controller, VersionReading};
-use crate::act::writer::Done;
+use crate::{
+    act::writer::Done,
+    observe::censuses::{Counted, Need},
+};
 
 impl Controller {
     pub(super) fn touch(&mut self, touched: Touched) {
@@ -31,6 +34,7 @@ impl Controller {
             Touched::Nothing => {}
             // After a fleet-wide edit there are thousands of these, and they change no plan.
             Touched::Conditions(ref name) if self.judging.is_recorded(&self.index.snapshot, name) => return,
+            Touched::Claim(ref name) if self.is_in_a_slot(name) => self.planning.on_progress(),
             Touched::Claim(_)
             | Touched::Conditions(_)
             | Touched::Node { .. }
@@ -44,6 +48,18 @@ impl Controller {
             }
         }
         self.judging.touch(touched);
+    }
+
+    fn is_in_a_slot(&self, claim: &str) -> bool {
+        let mut slots = self.index.snapshot.policies.iter().flat_map(|policy| &policy.status.rollout.slots);
+        slots.any(|slot| slot.claim == claim || slot.successor.as_deref() == Some(claim))
+    }
+
+    /// Whether the write stored a policy's slots, or readied a pool for one.
+    fn moves_a_rollout(&self, target: &Target, purpose: Purpose) -> bool {
+        let Target::Policy(name) = target else { return matches!(purpose, Purpose::Gate | Purpose::Hold) };
+        let mut policies = self.index.snapshot.policies.iter();
+        policies.any(|policy| policy.meta.name == *name && !policy.status.rollout.slots.is_empty())
     }
 
     pub(super) fn on_update(&mut self, update: Update) {
@@ -73,7 +89,9 @@ impl Controller {
 
     pub(super) fn on_survey(&mut self, node: Text, survey: Survey) {
         let old = self.observations.surveys.get(&node);
-        if survey.probe.is_urgent() || old.is_none_or(|old| old.found != survey.found) {
+        if survey.probe.is_urgent() {
+            self.planning.on_progress();
+        } else if old.is_none_or(|old| old.found != survey.found) {
             self.planning.soon();
         }
         if let Err(cause) = &survey.found
@@ -82,6 +100,14 @@ impl Controller {
             warn!(%node, "{cause}");
         }
         self.observations.surveys.insert(node, survey);
+    }
+
+    pub(super) fn on_censuses(&mut self, Counted { counts, need }: Counted) {
+        self.observations.censuses.extend(counts);
+        match need {
+            Need::Awaited => self.planning.on_progress(),
+            Need::Routine => self.planning.soon(),
+        }
     }
 
     fn reconsider_launches(&mut self) {
@@ -146,6 +172,9 @@ impl Controller {
         };
         if !matches!(write.purpose, Purpose::Condition | Purpose::Stamp) {
             self.touch(touched);
+            if self.moves_a_rollout(&write.target, write.purpose) {
+                self.planning.on_progress();
+            }
             self.planning.soon();
         } else if std::mem::take(&mut self.planning.overtaken) {
             self.planning.soon();

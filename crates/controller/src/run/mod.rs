@@ -120,10 +120,7 @@ impl Controller {
                     self.index.snapshot.clouds.readings.insert(query, reading);
                 }
                 (node, survey) = self.prober.next() => self.on_survey(node, survey),
-                censuses = self.counter.next() => {
-                    self.observations.censuses.extend(censuses);
-                    self.planning.soon();
-                }
+                counted = self.counter.next() => self.on_censuses(counted),
                 Ok(()) = self.installs.looks.changed() => {}
                 Ok(()) = self.leaderships.changed() => {}
                 () = self.querier.next(&mut self.observations.answers) => self.planning.soon(),

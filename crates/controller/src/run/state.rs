@@ -67,6 +67,8 @@ pub(super) struct Controller {
 
     pub judging: Judging,
     pub planning: Planning,
+    /// During a rollout, plans come more often than the gauges are worth working out.
+    pub next_gauges: Instant,
 
     pub freshness: Freshness,
     pub queue: FairQueue,
@@ -125,6 +127,7 @@ impl Controller {
             cut_off: false,
             judging: Judging::default(),
             planning: Planning::new(),
+            next_gauges: Instant::now(),
             queue: FairQueue::default(),
             client,
             metrics,

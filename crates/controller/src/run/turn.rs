@@ -76,7 +76,10 @@ impl Controller {
         self.prober.want(std::mem::take(&mut plan.probes), &mut self.observations.surveys);
         self.poller
             .keep_only(&judgements.values().flat_map(|judgement| &judgement.queries).collect(), &mut snapshot.clouds);
-        self.metrics.set_fleet(Some(FleetGauges::of(snapshot, judgements, &plan, Timestamp::now())));
+        if !self.planning.is_in_progress() || self.next_gauges <= began {
+            self.metrics.set_fleet(Some(FleetGauges::of(snapshot, judgements, &plan, Timestamp::now())));
+            self.next_gauges = began + Duration::from_secs(1);
+        }
         self.querier.want(&plan.queries, &mut self.observations.answers);
         self.freshness.sweep(&self.index);
         // A thousand holds that were refused before must not keep a policy's status from saying so.
