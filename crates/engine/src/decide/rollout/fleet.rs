@@ -136,7 +136,9 @@ impl<'a> Fleet<'a> {
         if let &[first, ref later @ ..] = selecting {
             self.scopes[first].members.push(claim);
             let winner = &self.snapshot.policies[first].meta.name;
-            later.iter().for_each(|&at| *self.scopes[at].outranked.entry(winner).or_default() += 1);
+            for &at in later {
+                *self.scopes[at].outranked.entry(winner).or_default() += 1;
+            }
             return;
         }
         let has_agent =
