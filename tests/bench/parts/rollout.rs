@@ -42,7 +42,9 @@ pub async fn measure(bench: &Bench, controller: &Controller) {
     bench.world.verdicts.of_all("True", is_original).await;
 
     remediate(bench, SERIAL, 1.into()).await;
-    eventually(async || holds(serial(bench).handed_over.len() > 8, "too few nodes are handed over")).await;
+    for count in 1..=6 {
+        eventually(async || holds(serial(bench).handed_over.len() >= count, "no further node is handed over")).await;
+    }
     row("A node is done, until the next is handed over: one rollout", gaps(bench, 0));
 
     for team in shape.names(|home| home.team).iter().filter(|team| ![SERIAL, SMALL].contains(&team.as_str())) {

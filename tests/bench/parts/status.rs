@@ -1,6 +1,6 @@
 //! `nodedrift status`, against fetching the same lists and throwing them away.
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use futures::{future::join_all, io};
 use nodedrift_testkit::{AKS, paths};
@@ -22,19 +22,21 @@ pub async fn measure(Bench { cluster, binary, .. }: &Bench) {
         io::copy_buf(body, &mut io::sink()).await.expect("the list ends")
     };
     let (mut ours, mut bare, mut memory, mut bytes) = (Vec::new(), Vec::new(), 0.0_f64, 0);
+    let mut cpu = Vec::new();
     for _ in 0..ROUNDS {
         let began = Instant::now();
         let used = usage(cluster, binary, &["status"], "").await;
         ours.push(began.elapsed());
         used.output.exits(0);
+        cpu.push(Duration::from_secs_f64(used.cpu_seconds));
         memory = memory.max(used.mebibytes);
 
         let began = Instant::now();
         bytes = join_all(lists.map(&fetch)).await.iter().sum();
         bare.push(began.elapsed());
     }
-    let [ours, bare] = [ours, bare].map(|times| percentile(&times, 50));
-    row("`status`", format_args!("{ours:.2?} in {memory:.0} MiB"));
+    let [ours, cpu, bare] = [ours, cpu, bare].map(|times| percentile(&times, 50));
+    row("`status`", format_args!("{ours:.2?}, {cpu:.2?} of CPU, in {memory:.0} MiB"));
     row(
         "The same lists fetched bare",
         format_args!("{bare:.2?} for {} MiB, so {:.2} times", bytes >> 20, ours.div_duration_f64(bare)),

@@ -9,7 +9,7 @@ use tokio::{
     time::{Interval, MissedTickBehavior, interval},
 };
 
-use super::{World, fleet::CLASSES, karpenter::NODE_TIME};
+use super::{World, fleet::CLASSES};
 
 /// Ticks `count` times in each period.
 pub(super) fn pace(count: usize, period: Duration) -> Interval {
@@ -48,7 +48,7 @@ impl World {
         let mut seats: Vec<_> = (0..self.shape.nodes).filter(|seat| seat % CLASSES != 0).collect();
         fastrand::Rng::with_seed(1).shuffle(&mut seats);
         for seat in seats.into_iter().cycle().filter(|seat| self.take(*seat)) {
-            replacements.spawn(self.clone().replace(seat, "Underutilized", NODE_TIME));
+            replacements.spawn(self.clone().replace(seat, "Underutilized"));
             ticks.tick().await;
         }
     }

@@ -20,8 +20,7 @@ use super::{
 };
 
 /// From the start of a disruption until the old node is gone.
-pub(super) const NODE_TIME: Duration = Duration::from_secs(30);
-const SERIAL_NODE_TIME: Duration = Duration::from_secs(3);
+const NODE_TIME: Duration = Duration::from_secs(30);
 /// Karpenter starts one disruption after the other, and simulates scheduling for each.
 const STARTS_A_SECOND: usize = 5;
 
@@ -45,14 +44,14 @@ impl World {
                     self.replacements.lock().entry(team.clone()).or_default().handed_over.push(Instant::now());
                     tasks.spawn(self.clone().mark_drifted(seat));
                     if team == SERIAL {
-                        tasks.spawn(self.clone().cure(seat, SERIAL_NODE_TIME));
+                        tasks.spawn(self.clone().cure(seat));
                     } else {
                         waiting.push_back(seat);
                     }
                 }
                 _ = starts.tick() => {
                     if let Some(seat) = waiting.pop_front() {
-                        tasks.spawn(self.clone().cure(seat, NODE_TIME));
+                        tasks.spawn(self.clone().cure(seat));
                     }
                 }
             }
@@ -78,12 +77,12 @@ impl World {
         self.set_conditions(&self.name(seat), json!([add_condition("Drifted", "NodePoolDrifted")])).await;
     }
 
-    async fn cure(self: Arc<Self>, seat: usize, takes: Duration) {
-        self.clone().replace(seat, "Drifted", takes).await;
+    async fn cure(self: Arc<Self>, seat: usize) {
+        self.clone().replace(seat, "Drifted").await;
         self.replacements.lock().entry(self.shape.home(seat).team).or_default().done.push(Instant::now());
     }
 
-    pub(super) async fn replace(self: Arc<Self>, seat: usize, reason: &str, takes: Duration) {
+    pub(super) async fn replace(self: Arc<Self>, seat: usize, reason: &str) {
         let (api, old, next) = (&self.api, self.name(seat), self.seats.lock()[seat].machine + 1);
         let new = self.machine(seat, &fleet::name(seat, next));
         let taints = json!([{"key": "karpenter.sh/disrupted", "effect": "NoSchedule"}]);
@@ -91,14 +90,14 @@ impl World {
         self.set_conditions(&old, json!([add_condition("DisruptionReason", reason)])).await;
         api.create(paths::CLAIMS, new.claim).await;
 
-        sleep(takes / 3).await;
+        sleep(NODE_TIME / 3).await;
         self.azure.put_vm(&new.name, &self.image);
         let mut status = new.status;
         (status["nodeName"], status["conditions"]) =
             (Value::Null, json!([add_condition("Launched", "Launched")["value"]]));
         api.patch(paths::CLAIMS, &format!("{}/status", new.name), json!({"status": status})).await;
 
-        sleep(takes / 3).await;
+        sleep(NODE_TIME / 3).await;
         api.create(paths::NODES, new.node).await;
         let named = json!({"op": "add", "path": "/status/nodeName", "value": new.name});
         self.set_conditions(&new.name, json!([named, add_condition("Registered", "Registered")])).await;
@@ -107,7 +106,7 @@ impl World {
         self.seats.lock()[seat].machine = next;
         self.etcd.put(self.pods_in(seat)).await;
 
-        sleep(takes / 3).await;
+        sleep(NODE_TIME / 3).await;
         api.delete(paths::NODES, &old).await;
         api.patch(paths::CLAIMS, &old, json!({"metadata": {"finalizers": null}})).await;
         self.seats.lock()[seat].is_being_replaced = false;

@@ -11,8 +11,9 @@ const ROUTINE_DUTY: u32 = 100;
 /// Under constant edits, plans take this share.
 const URGENT_DUTY: u32 = 5;
 /// A calm spell of this length is saved up, so that the few plans from one node to the next follow without a pause.
-const SAVED: Duration = Duration::from_secs(10);
+const SAVED: Duration = Duration::from_secs(20);
 const LONGEST_REST: Duration = Duration::from_secs(2);
+const LONGEST_ROUTINE_REST: Duration = Duration::from_secs(5);
 
 /// With no rollout, changes to claims and Nodes are gathered for this long for each claim in the fleet.
 const IDLE_REST: Duration = Duration::from_millis(1);
@@ -51,7 +52,7 @@ impl Pace {
         self.paid = (self.paid.max(Self::new(now).paid) + took * DUTY).min(now + LONGEST_REST);
         self.rested_for_edits = now + (took * (URGENT_DUTY - 1)).min(LONGEST_REST);
         self.head_start = HEAD_START * claims;
-        let routine = self.paid.max(now + (took * ROUTINE_DUTY).min(LONGEST_REST));
+        let routine = self.paid.max(now + (took * ROUTINE_DUTY).min(LONGEST_ROUTINE_REST));
         let (rested, seconds) = match activity {
             Activity::Idle => (now + (IDLE_REST * claims).min(LONGEST_IDLE_REST), 30),
             Activity::Waiting => (routine, 5),

@@ -35,7 +35,9 @@ type Budgets = Arc<Mutex<HashMap<Text, (Instant, Vec<PodBudget>)>>>;
 pub(crate) struct Prober {
     client: Client,
     wanted: Probes,
-    urgent: VecDeque<Text>,
+    /// Those that are to start, and those in progress. The two take turns, so that a wide rollout's many candidates do
+    /// not keep a node from finishing.
+    urgent: [VecDeque<Text>; 2],
     /// The one that has been due longest is first.
     routine: VecDeque<Text>,
     next_routine: Instant,
@@ -58,7 +60,7 @@ impl Prober {
         Self {
             client,
             wanted: Probes::default(),
-            urgent: VecDeque::new(),
+            urgent: Default::default(),
             routine: VecDeque::new(),
             next_routine: Instant::now(),
             in_flight: HashSet::new(),
@@ -84,16 +86,22 @@ impl Prober {
             })
             .collect();
         due.sort_by_key(|(at, _, probe)| (at.map(|at| at + probe.period()), *probe == Probe::Held));
-        (self.urgent, self.routine) = (VecDeque::new(), VecDeque::new());
+        (self.urgent, self.routine) = Default::default();
         for (_, node, probe) in due {
-            if probe.is_urgent() { &mut self.urgent } else { &mut self.routine }.push_back(node.clone());
+            let queue = match probe {
+                Probe::Candidate => &mut self.urgent[0],
+                Probe::Pods => &mut self.urgent[1],
+                Probe::Held | Probe::Recheck | Probe::Stalled => &mut self.routine,
+            };
+            queue.push_back(node.clone());
         }
         self.wanted = wanted;
     }
 
     fn start_due(&mut self) {
         while self.in_flight.len() < MOST_IN_FLIGHT {
-            let node = match self.urgent.pop_front() {
+            self.urgent.reverse();
+            let node = match self.urgent.iter_mut().find_map(VecDeque::pop_front) {
                 Some(node) => node,
                 None if Instant::now() < self.next_routine => return,
                 None => {

@@ -1,7 +1,7 @@
 //! What the loop does with each thing that it hears.
 
 use jiff::Timestamp;
-use nodedrift_api::{ClassRef, Text};
+use nodedrift_api::{ClassRef, Text, ledger::Phase};
 use nodedrift_cluster::{Object, Touched, Update, feed_of, is_left_to_watch};
 use nodedrift_engine::{
     observe::{Feed, FeedState, Survey, timeline::Generation},
@@ -34,7 +34,7 @@ impl Controller {
             Touched::Nothing => {}
             // After a fleet-wide edit there are thousands of these, and they change no plan.
             Touched::Conditions(ref name) if self.judging.is_recorded(&self.index.snapshot, name) => return,
-            Touched::Claim(ref name) if self.is_in_a_slot(name) => self.planning.on_progress(),
+            Touched::Claim(ref name) if self.may_end_a_slot(name) => self.planning.on_progress(),
             Touched::Claim(_)
             | Touched::Conditions(_)
             | Touched::Node { .. }
@@ -50,16 +50,22 @@ impl Controller {
         self.judging.touch(touched);
     }
 
-    fn is_in_a_slot(&self, claim: &str) -> bool {
-        let mut slots = self.index.snapshot.policies.iter().flat_map(|policy| &policy.status.rollout.slots);
-        slots.any(|slot| slot.claim == claim || slot.successor.as_deref() == Some(claim))
+    /// Whether the claim had a slot and is gone, or is the replacement that a slot waits for.
+    fn may_end_a_slot(&self, claim: &Text) -> bool {
+        let snapshot = &self.index.snapshot;
+        let is_gone = !snapshot.claims.contains_key(claim);
+        snapshot.policies.iter().flat_map(|policy| &policy.status.rollout.slots).any(|slot| {
+            (is_gone && slot.claim == **claim)
+                || (slot.phase == Phase::Verifying && slot.successor.as_deref() == Some(claim))
+        })
     }
 
-    /// Whether the write stored a policy's slots, or readied a pool for one.
+    /// Whether the write stored a slot whose next step is ours, or readied a pool for one.
     fn moves_a_rollout(&self, target: &Target, purpose: Purpose) -> bool {
         let Target::Policy(name) = target else { return matches!(purpose, Purpose::Gate | Purpose::Hold) };
-        let mut policies = self.index.snapshot.policies.iter();
-        policies.any(|policy| policy.meta.name == *name && !policy.status.rollout.slots.is_empty())
+        let policies = self.index.snapshot.policies.iter().filter(|policy| policy.meta.name == *name);
+        let mut slots = policies.flat_map(|policy| &policy.status.rollout.slots);
+        slots.any(|slot| matches!(slot.phase, Phase::Requested | Phase::Verifying))
     }
 
     pub(super) fn on_update(&mut self, update: Update) {
