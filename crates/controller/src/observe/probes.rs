@@ -85,7 +85,12 @@ impl Prober {
                 at.is_none_or(|at| at + probe.period() <= now) && !self.in_flight.contains(*node)
             })
             .collect();
-        due.sort_by_key(|(at, _, probe)| (at.map(|at| at + probe.period()), *probe == Probe::Held));
+        // An urgent look keeps its place in the queue, or a busy policy's new ones could overtake it for ever.
+        let places: HashMap<Text, usize> = self.urgent.iter().flatten().cloned().zip(0..).collect();
+        due.sort_by_key(|(at, node, probe)| {
+            let place = places.get(*node).copied().unwrap_or(usize::MAX);
+            (place, at.map(|at| at + probe.period()), *probe == Probe::Held)
+        });
         (self.urgent, self.routine) = Default::default();
         for (_, node, probe) in due {
             let queue = match probe {
