@@ -11,7 +11,7 @@ use tokio::{
     time::{Instant, sleep},
 };
 
-use crate::{error::Error, kinds::Served, scope::Scope, slim::Slim};
+use crate::{cached, error::Error, kinds::Served, scope::Scope, slim::Slim};
 
 /// A page of Nodes is held three times over while it is decoded, and that is our peak memory.
 const PAGE: u32 = 100;
@@ -87,10 +87,27 @@ impl Source {
     /// so that the end of a list always tells that the feed is whole again.
     pub async fn follow(&self, resource: &ApiResource) -> Result<(), Error> {
         match self.feed {
+            Feed::Claims if self.scope.once => self.list(resource, self.scope.selector.clone(), Object::Claim).await,
+            Feed::Nodes if self.scope.once => self.list(resource, None, Object::Node).await,
             Feed::Claims => self.follow_as(resource, Object::Claim).await,
             Feed::Nodes => self.follow_as(resource, Object::Node).await,
             _ => self.follow_as(resource, Object::Other).await,
         }
+    }
+
+    async fn list<T: View>(
+        &self,
+        resource: &ApiResource,
+        selector: Option<String>,
+        wrap: fn(T) -> Object,
+    ) -> Result<(), Error> {
+        let objects = cached::list(&self.client, resource, selector).await?;
+        self.send(FeedEvent::ListBegan).await;
+        for object in objects {
+            self.send(FeedEvent::Listed(wrap(object))).await;
+        }
+        self.send(FeedEvent::ListEnded).await;
+        Ok(())
     }
 
     async fn follow_as<T: View>(&self, resource: &ApiResource, wrap: fn(T) -> Object) -> Result<(), Error> {

@@ -3,6 +3,7 @@
 //! An [`Observer`] lists and watches; an [`Index`] folds what it reports. The controller keeps both
 //! running, and most commands stop after the first list. Every write goes through a [`Sender`].
 
+mod cached;
 mod content;
 mod error;
 mod feed;
