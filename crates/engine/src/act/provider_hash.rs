@@ -16,7 +16,7 @@ pub(crate) fn undo(claim: &Claim) -> Vec<(String, Option<String>)> {
     restored.into_iter().chain([(names::PROVIDER_HASH.to_owned(), None)]).collect()
 }
 
-pub(crate) fn write(fleet: &Fleet, claim: &Claim) -> Option<Write> {
+pub(crate) fn write<'a>(fleet: &Fleet<'a>, claim: &'a Claim) -> Option<Write> {
     let recorded = claim.annotation(names::PROVIDER_HASH).is_some();
     if claim.is_leaving() || !(recorded || fleet.is_gated(claim)) {
         return None;
@@ -25,8 +25,7 @@ pub(crate) fn write(fleet: &Fleet, claim: &Claim) -> Option<Write> {
     let annotate = |annotations| {
         Some(Write::annotate(Purpose::ProviderHash, Target::Claim(claim.meta.name.clone()), &claim.meta, annotations))
     };
-    let gating =
-        fleet.snapshot.policies_for(&claim.meta.labels).next().is_some_and(|policy| policy.spec.karpenter.gate);
+    let gating = fleet.policy_of(claim).is_some_and(|policy| policy.spec.karpenter.gate);
     if !gating || judgement.verdict.has_finding(Check::NodeClass) || (recorded && saved(claim).is_none()) {
         return recorded.then(|| annotate(undo(claim))).flatten();
     }

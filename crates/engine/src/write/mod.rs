@@ -51,7 +51,7 @@ pub enum Op {
     Patch(json_patch::Patch),
     /// A JSON patch of the status subresource.
     PatchStatus(json_patch::Patch),
-    /// The same, as JSON text. One plan may hold the ledger of every policy, and a tree is ten times the size.
+    /// The same, as JSON text. One plan may hold the ledger of every policy, and a tree is far larger.
     PatchLargeStatus(String),
     Delete {
         version: u64,
