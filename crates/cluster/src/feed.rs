@@ -18,9 +18,10 @@ const PAGE: u32 = 100;
 /// A command holds nothing else for long, and is quicker with fewer requests.
 const COMMAND_PAGE: u32 = 500;
 
-/// A watch that breaks again within this time is not resumed.
+/// How often a watch is resumed, until it has been steady again. The first tries may be given idle connections that
+/// broke along with the watch's own.
+const MOST_RESUMES: u32 = 5;
 const STEADY: Duration = Duration::from_secs(10);
-/// Before a watch is resumed, for the client's idle connections to learn that they are closed too.
 const RESUME_AFTER: Duration = Duration::from_millis(100);
 const PAGE_TIMEOUT: Duration = Duration::from_mins(1);
 /// Also how long a connection can be dead before we notice.
@@ -83,8 +84,8 @@ impl Source {
         let _ = self.updates.send(Update { feed: self.feed.clone(), event }).await;
     }
 
-    /// Lists and then watches. A connection that breaks once is resumed. After any other error the caller starts over,
-    /// so that the end of a list always tells that the feed is whole again.
+    /// Lists and then watches. A connection that breaks is resumed. If that fails, or after any other error, the
+    /// caller starts over, so that the end of a list always tells that the feed is whole again.
     pub async fn follow(&self, resource: &ApiResource) -> Result<(), Error> {
         match self.feed {
             Feed::Claims if self.scope.once => self.list(resource, self.scope.selector.clone(), Object::Claim).await,
@@ -125,16 +126,17 @@ impl Source {
             _ => (Api::all_with(self.client.clone(), resource), config),
         };
         let mut events = watcher(api, config).boxed();
-        let (mut listing, mut broke) = (true, None::<Instant>);
+        let (mut listing, mut resumes, mut broke) = (true, 0, Instant::now());
         while listing || !self.scope.once {
             let grace = if listing { PAGE_TIMEOUT } else { Duration::MAX };
             let next = tokio::time::timeout(grace, events.next()).await.map_err(|_| Error::TimedOut(grace))?;
             let Some(next) = next else { break };
-            if matches!(next, Err(watcher::Error::WatchFailed(kube::Error::ReadEvents(_))))
-                && broke.replace(Instant::now()).is_none_or(|before| before.elapsed() > STEADY)
-            {
-                sleep(RESUME_AFTER).await;
-                continue;
+            if next.as_ref().is_err_and(is_broken_connection) {
+                (resumes, broke) = (if broke.elapsed() > STEADY { 1 } else { resumes + 1 }, Instant::now());
+                if resumes <= MOST_RESUMES {
+                    sleep(RESUME_AFTER).await;
+                    continue;
+                }
             }
             let event = match next.map_err(unwrap_error)? {
                 watcher::Event::Init => FeedEvent::ListBegan,
@@ -148,6 +150,12 @@ impl Source {
         }
         Ok(())
     }
+}
+
+fn is_broken_connection(error: &watcher::Error) -> bool {
+    use kube::Error::{HyperError, ReadEvents, Service};
+    use watcher::Error::{WatchFailed, WatchStartFailed};
+    matches!(error, WatchFailed(ReadEvents(_)) | WatchStartFailed(HyperError(_) | Service(_)))
 }
 
 fn unwrap_error(error: watcher::Error) -> Error {

@@ -81,7 +81,8 @@ async fn a_watch_whose_connection_is_dropped_is_resumed_without_a_list() {
     let _controller = cluster.launcher().through(proxy.port).start().await;
     let lists = || {
         let requests = cluster.plane.audit(SERVICE_ACCOUNT).into_iter();
-        requests.filter(|request| request.verb == "list" && request.resource == "nodes").count()
+        let watched = ["nodes", "driftpolicies", "controllerrevisions"];
+        requests.filter(|request| request.verb == "list" && watched.contains(&&*request.resource)).count()
     };
     // This change shows that the watch has begun.
     cluster.in_sync("a").await;
@@ -89,7 +90,7 @@ async fn a_watch_whose_connection_is_dropped_is_resumed_without_a_list() {
     cluster.verdict("a", "True", "K8sVersionDrift").await;
     let before = lists();
 
-    proxy.drop_connections();
+    proxy.drop_connections(3);
     cluster.set_kubelet("a", &cluster.version).await;
     cluster.in_sync("a").await;
     assert_eq!(lists(), before);

@@ -1,6 +1,9 @@
 //! A TCP relay on loopback, whose link can be cut or stalled.
 
-use std::sync::Arc;
+use std::sync::{
+    Arc,
+    atomic::{AtomicUsize, Ordering::SeqCst},
+};
 
 use parking_lot::Mutex;
 use tokio::{
@@ -22,6 +25,7 @@ pub struct Proxy {
     pub port: u16,
     link: watch::Sender<Link>,
     relays: Arc<Mutex<JoinSet<Option<()>>>>,
+    to_refuse: Arc<AtomicUsize>,
     _task: JoinSet<()>,
 }
 
@@ -31,17 +35,21 @@ impl Proxy {
         let own = listener.local_addr().expect("it is bound").port();
         let (link, state) = watch::channel(Link::Up);
         let (mut task, relays) = (JoinSet::new(), Arc::new(Mutex::new(JoinSet::new())));
-        let shared = relays.clone();
+        let to_refuse = Arc::new(AtomicUsize::new(0));
+        let (shared, refusals) = (relays.clone(), to_refuse.clone());
         task.spawn(async move {
             while let Ok((client, _)) = listener.accept().await {
-                shared.lock().spawn(relay(client, port, state.clone()));
+                if refusals.fetch_update(SeqCst, SeqCst, |left| left.checked_sub(1)).is_err() {
+                    shared.lock().spawn(relay(client, port, state.clone()));
+                }
             }
         });
-        Self { port: own, link, relays, _task: task }
+        Self { port: own, link, relays, to_refuse, _task: task }
     }
 
-    /// Closes the connections that there are, and takes new ones, as a load balancer does when a server leaves.
-    pub fn drop_connections(&self) {
+    /// Closes the connections that there are and the next `more`, as a load balancer does when a server leaves.
+    pub fn drop_connections(&self, more: usize) {
+        self.to_refuse.store(more, SeqCst);
         self.relays.lock().abort_all();
     }
 
