@@ -983,6 +983,7 @@ spec:
                     nullable: true
                     type: string
                 type: object
+                x-kubernetes-map-type: atomic
               total:
                 default: 0
                 description: Launched claims that this policy governs.

@@ -284,5 +284,7 @@ pub struct DriftPolicyStatus {
     #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
     pub conditions: Vec<Condition>,
     /// The state of the rollout, from which any replica can carry on.
+    // Otherwise `managedFields` names every field of every workload, which doubles what a write costs the API server.
+    #[schemars(extend("x-kubernetes-map-type" = "atomic"))]
     pub rollout: Ledger,
 }
