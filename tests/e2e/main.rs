@@ -7,6 +7,7 @@ mod controller;
 mod faults;
 mod host;
 mod install;
+mod lists;
 mod rollout;
 mod upstream;
 mod vm;

@@ -11,12 +11,10 @@ use tokio::{
     time::{Instant, sleep},
 };
 
-use crate::{cached, error::Error, kinds::Served, scope::Scope, slim::Slim};
+use crate::{error::Error, kinds::Served, reads, scope::Scope, slim::Slim};
 
 /// A page of Nodes is held three times over while it is decoded, and that is our peak memory.
 const PAGE: u32 = 100;
-/// A command holds nothing else for long, and is quicker with fewer requests.
-const COMMAND_PAGE: u32 = 500;
 
 /// How often a watch is resumed, until it has been steady again. The first tries may be given idle connections that
 /// broke along with the watch's own.
@@ -102,7 +100,7 @@ impl Source {
         selector: Option<String>,
         wrap: fn(T) -> Object,
     ) -> Result<(), Error> {
-        let objects = cached::list(&self.client, resource, selector).await?;
+        let objects = reads::cached(&self.client, resource, selector).await?;
         self.send(FeedEvent::ListBegan).await;
         for object in objects {
             self.send(FeedEvent::Listed(wrap(object))).await;
@@ -112,8 +110,7 @@ impl Source {
     }
 
     async fn follow_as<T: View>(&self, resource: &ApiResource, wrap: fn(T) -> Object) -> Result<(), Error> {
-        let page = if self.scope.once { COMMAND_PAGE } else { PAGE };
-        let config = watcher::Config::default().page_size(page).timeout(WATCH_SECONDS);
+        let config = watcher::Config::default().page_size(PAGE).timeout(WATCH_SECONDS);
         let ours =
             || Api::namespaced_with(self.client.clone(), self.scope.namespace.as_deref().unwrap_or_default(), resource);
         let (api, config): (Api<Slim<T>>, _) = match self.feed {

@@ -3,12 +3,12 @@
 //! An [`Observer`] lists and watches; an [`Index`] folds what it reports. The controller keeps both
 //! running, and most commands stop after the first list. Every write goes through a [`Sender`].
 
-mod cached;
 mod content;
 mod error;
 mod feed;
 mod index;
 pub mod installs;
+mod items;
 mod kinds;
 mod lease;
 mod observer;
@@ -22,6 +22,7 @@ pub use content::{fingerprint, version_in};
 pub use error::{Error, within};
 pub use feed::{FeedEvent, Object, Update};
 pub use index::{Index, Touched};
+pub use items::Items;
 pub use kinds::{Served, discover};
 pub use lease::{LEASE_SECONDS, holder, is_held};
 pub use observer::Observer;

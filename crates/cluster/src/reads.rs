@@ -1,13 +1,14 @@
 //! What is read on demand instead of being watched. Every read has a deadline.
 
-use std::{fmt, time::Duration};
+use std::{fmt, pin::pin, time::Duration};
 
+use futures::{AsyncBufReadExt, TryFutureExt};
 use jiff::Timestamp;
 use k8s_openapi::api::policy::v1::PodDisruptionBudget;
 use kube::{
     Api, Client,
     api::ListParams,
-    core::{ApiResource, DynamicObject, ObjectMeta},
+    core::{ApiResource, DynamicObject, ObjectMeta, Request},
 };
 use nodedrift_api::{Pod, View};
 use nodedrift_engine::{commands::fate::PolicyEvent, karpenter::blockers::PodBudget, value::Version};
@@ -15,11 +16,12 @@ use serde::de::DeserializeOwned;
 
 use crate::{
     error::{Error, within},
+    items::Items,
     resources,
-    slim::Slim,
 };
 
 const TIMEOUT: Duration = Duration::from_secs(30);
+const PAGE: u32 = 500;
 
 /// Every page of a list. kube pages only inside its watcher.
 async fn pages<K: Clone + DeserializeOwned + fmt::Debug, T>(
@@ -27,7 +29,7 @@ async fn pages<K: Clone + DeserializeOwned + fmt::Debug, T>(
     params: ListParams,
     mut keep: impl FnMut(K) -> T,
 ) -> Result<Vec<T>, Error> {
-    let (mut items, mut params) = (Vec::new(), ListParams { limit: params.limit.or(Some(500)), ..params });
+    let (mut items, mut params) = (Vec::new(), params.limit(PAGE));
     loop {
         let page = within(TIMEOUT, api.list(&params)).await?;
         items.extend(page.items.into_iter().map(&mut keep));
@@ -38,9 +40,51 @@ async fn pages<K: Clone + DeserializeOwned + fmt::Debug, T>(
     }
 }
 
+/// Shows each object of a list to `visit`, and keeps none.
+async fn visit<T: View>(
+    client: &Client,
+    requests: Request,
+    mut params: ListParams,
+    mut visit: impl FnMut(T),
+) -> Result<(), Error> {
+    loop {
+        let request = requests.list(&params).map_err(kube::Error::BuildRequest)?;
+        let (mut answer, mut items) = (pin!(within(TIMEOUT, client.request_stream(request)).await?), Items::default());
+        loop {
+            let bytes = within(TIMEOUT, answer.fill_buf().map_err(kube::Error::ReadEvents)).await?;
+            let length = bytes.len();
+            if length == 0 {
+                break;
+            }
+            items.push(bytes, &mut visit);
+            answer.consume_unpin(length);
+        }
+        let page = items.finish(&mut visit).map_err(kube::Error::SerdeError)?;
+        params.continue_token = page.continue_.filter(|token| !token.is_empty());
+        if params.continue_token.is_none() {
+            return Ok(());
+        }
+    }
+}
+
+async fn collect<T: View>(client: &Client, resource: &ApiResource, params: ListParams) -> Result<Vec<T>, Error> {
+    let mut objects = Vec::new();
+    visit(client, resources::requests(resource, None), params, |object| objects.push(object)).await?;
+    Ok(objects)
+}
+
 /// Lists a resource in all namespaces.
 pub async fn list<T: View>(client: &Client, resource: &ApiResource, params: ListParams) -> Result<Vec<T>, Error> {
-    pages(&Api::<Slim<T>>::all_with(client.clone(), resource), params, |object| object.view).await
+    collect(client, resource, params.limit(PAGE)).await
+}
+
+/// Likewise, whole and from the API server's cache. Before Kubernetes 1.34, pages come from etcd, and take four times as long.
+pub(crate) async fn cached<T: View>(
+    client: &Client,
+    resource: &ApiResource,
+    label_selector: Option<String>,
+) -> Result<Vec<T>, Error> {
+    collect(client, resource, ListParams { label_selector, ..ListParams::default() }.match_any()).await
 }
 
 /// One page of metadata, and the resource version of the list. That is ordered only among objects of this resource.
@@ -61,22 +105,17 @@ pub async fn pods(client: &Client, node: Option<&str>) -> Result<Vec<Pod>, Error
     list(client, &resources::pods(), ListParams::default().fields(&fields)).await
 }
 
-/// Shows to `visit` every pod of a namespace that a label selector matches, and keeps no more than a page of them.
-pub async fn visit_pods(
-    client: &Client,
-    namespace: &str,
-    selector: &str,
-    mut visit: impl FnMut(&Pod),
-) -> Result<(), Error> {
-    let api = Api::<Slim<Pod>>::namespaced_with(client.clone(), namespace, &resources::pods());
-    // Several such lists run at once, and their pages are our peak memory during a rollout.
-    pages(&api, ListParams::default().labels(selector).limit(100), |pod| visit(&pod.view)).await.map(drop)
+/// Shows every pod of a namespace that a label selector matches, and keeps none.
+pub async fn visit_pods(client: &Client, namespace: &str, selector: &str, show: impl FnMut(Pod)) -> Result<(), Error> {
+    let requests = resources::requests(&resources::pods(), Some(namespace));
+    visit(client, requests, ListParams::default().labels(selector).limit(PAGE), show).await
 }
 
-/// The PodDisruptionBudgets of one namespace.
+/// The PodDisruptionBudgets of one namespace, from the API server's cache. They only tell us what not to try: it is the
+/// server that enforces them.
 pub async fn pod_budgets(client: &Client, namespace: &str) -> Result<Vec<PodBudget>, Error> {
-    pages(&Api::<PodDisruptionBudget>::namespaced(client.clone(), namespace), ListParams::default(), PodBudget::from)
-        .await
+    let api = Api::<PodDisruptionBudget>::namespaced(client.clone(), namespace);
+    Ok(within(TIMEOUT, api.list(&ListParams::default().match_any())).await?.into_iter().map(PodBudget::from).collect())
 }
 
 /// What Karpenter has said about why it does not disrupt a Node, the oldest first.
