@@ -1,7 +1,8 @@
 //! Keeps each claim's judgement current, and turns it into the claim's next write.
 
-use std::collections::{BTreeSet, HashMap, HashSet};
+use std::collections::BTreeSet;
 
+use foldhash::{HashMap, HashSet};
 use jiff::{SignedDuration, Timestamp};
 use nodedrift_api::{Claim, ClassRef, GroupKind, Text};
 use nodedrift_cluster::Touched;

@@ -5,14 +5,15 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 /// Under constant progress, a rollout's plans take one part in this many of our time.
-const DUTY: u32 = 25;
+const DUTY: u32 = 40;
 /// Those that no node waits for take less, so that churn elsewhere in the fleet does not use up what is saved.
 const ROUTINE_DUTY: u32 = 100;
 /// Under constant edits, plans take this share.
 const URGENT_DUTY: u32 = 5;
 /// A calm spell of this length is saved up, so that the few plans from one node to the next follow without a pause.
 const SAVED: Duration = Duration::from_secs(20);
-const LONGEST_REST: Duration = Duration::from_secs(2);
+const LONGEST_REST: Duration = Duration::from_secs(4);
+const LONGEST_URGENT_REST: Duration = Duration::from_secs(2);
 const LONGEST_ROUTINE_REST: Duration = Duration::from_secs(5);
 
 /// With no rollout, changes to claims and Nodes are gathered for this long for each claim in the fleet.
@@ -46,11 +47,15 @@ impl Pace {
         Self { paid, rested: now, rested_for_edits: now, head_start: Duration::ZERO }
     }
 
+    pub fn pay(&mut self, now: Instant, took: Duration) {
+        self.paid = (self.paid.max(Self::new(now).paid) + took * DUTY).min(now + LONGEST_REST);
+    }
+
     /// Takes note of a plan that has just ended, and returns when the next is due if nothing changes.
     pub fn planned(&mut self, now: Instant, took: Duration, claims: usize, activity: Activity) -> Instant {
         let claims = u32::try_from(claims).unwrap_or(u32::MAX);
-        self.paid = (self.paid.max(Self::new(now).paid) + took * DUTY).min(now + LONGEST_REST);
-        self.rested_for_edits = now + (took * (URGENT_DUTY - 1)).min(LONGEST_REST);
+        self.pay(now, took);
+        self.rested_for_edits = now + (took * (URGENT_DUTY - 1)).min(LONGEST_URGENT_REST);
         self.head_start = HEAD_START * claims;
         let routine = self.paid.max(now + (took * ROUTINE_DUTY).min(LONGEST_ROUTINE_REST));
         let (rested, seconds) = match activity {

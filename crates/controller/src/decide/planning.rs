@@ -1,17 +1,24 @@
-//! Decides when to plan, and holds the writes of the latest plan.
+//! Decides when to plan, and holds the writes and the reads that the latest plans want.
 
-use std::{collections::VecDeque, time::Duration};
+use std::{
+    collections::{BTreeSet, VecDeque},
+    time::Duration,
+};
 
 use jiff::{SignedDuration, Timestamp};
+use nodedrift_api::Text;
 use nodedrift_engine::{
-    act::{self, Plan, adoption, publish, revisions},
+    act::{self, PartialPlan, Plan, adoption, publish, revisions},
     decide::{Judgements, rollout::WaitReason},
-    observe::{Feed, Observations, Snapshot},
-    write::{Purpose, Write},
+    observe::{Feed, Observations, Policy, ProbesByAsker, Snapshot},
+    write::{Purpose, Target, Write},
 };
 use tokio::time::Instant;
 
 use super::pace::{Activity, Pace};
+
+/// With no more nodes than this in progress, a policy's whole rollout waits for each plan. So it gets plans of its own.
+const FEW: usize = 5;
 
 /// These keep Karpenter from nodes, or let it at them.
 pub(crate) fn is_urgent(write: &Write) -> bool {
@@ -22,8 +29,12 @@ pub(crate) struct Planning {
     pub writes: VecDeque<Write>,
     /// One of them had to give way to another write on its object.
     pub overtaken: bool,
+    pub probes: ProbesByAsker,
     due: Instant,
     pace: Pace,
+    /// The policies that wait for a plan of their own, and when it is due.
+    partial: Option<(BTreeSet<Text>, Instant)>,
+    partial_pace: Pace,
     activity: Activity,
 }
 
@@ -32,6 +43,9 @@ impl Planning {
         Self {
             writes: VecDeque::new(),
             overtaken: false,
+            probes: ProbesByAsker::new(),
+            partial: None,
+            partial_pace: Pace::new(Instant::now()),
             due: Instant::now(),
             pace: Pace::new(Instant::now()),
             activity: Activity::Idle,
@@ -45,6 +59,21 @@ impl Planning {
     /// A node in progress, or the next one, may be able to go on.
     pub fn on_progress(&mut self) {
         self.due = self.due.min(self.pace.after_progress(Instant::now()));
+    }
+
+    /// Likewise, for a node of this policy.
+    pub fn on_progress_of(&mut self, policy: &Policy) {
+        if policy.status.rollout.slots.len() > FEW {
+            return self.on_progress();
+        }
+        let due = self.partial_pace.after_progress(Instant::now());
+        self.partial.get_or_insert((BTreeSet::new(), due)).0.insert(policy.meta.name.clone());
+        self.soon();
+    }
+
+    /// The policy's status has just been written, so a write of it that still waits could only meet a conflict.
+    pub fn on_ledger_stored(&mut self, policy: &Target) {
+        self.writes.retain(|write| write.target != *policy || write.purpose != Purpose::Ledger);
     }
 
     /// Whether another plan follows within seconds, whatever happens.
@@ -66,7 +95,26 @@ impl Planning {
         self.due
     }
 
-    /// The plan is returned without its writes, which are kept here.
+    pub fn partial_due(&self) -> Option<Instant> {
+        self.partial.as_ref().map(|(_, due)| *due)
+    }
+
+    /// Plans for the policies that wait for a plan of their own. What was planned for the others stands.
+    pub fn run_partial(&mut self, snapshot: &Snapshot, judgements: &Judgements, observations: &Observations) {
+        let Some((policies, _)) = self.partial.take() else { return };
+        let PartialPlan { writes, probes, covers } =
+            act::plan_for(&policies, snapshot, judgements, observations, Timestamp::now());
+        // An eviction does not tell whose it is.
+        self.writes.retain(|write| !covers.contains(&write.target) && write.purpose != Purpose::Evict);
+        writes.into_iter().rev().for_each(|write| self.writes.push_front(write));
+        self.probes.extend(probes);
+    }
+
+    pub fn rest_after_partial(&mut self, took: Duration) {
+        self.partial_pace.pay(Instant::now(), took);
+    }
+
+    /// The plan is returned without its writes and probes, which are kept here.
     pub fn run(
         &mut self,
         snapshot: &mut Snapshot,
@@ -79,6 +127,7 @@ impl Planning {
         let mut plan = act::plan(snapshot, judgements, observations, now);
         let upkeep = revisions::upkeep(snapshot, now, linger);
         let published = if snapshot.is_live(&Feed::ConfigMap) { publish(snapshot, namespace) } else { None };
+        (self.probes, self.partial) = (std::mem::take(&mut plan.probes), None);
         self.writes = std::mem::take(&mut plan.writes).into();
         self.writes.extend(published.into_iter().chain(upkeep.writes).chain(adoption::writes(snapshot)));
         upkeep.forget.iter().for_each(|(class, revision)| snapshot.forget_revision(class, revision));

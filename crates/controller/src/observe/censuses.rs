@@ -10,7 +10,7 @@ use jiff::Timestamp;
 use kube::Client;
 use nodedrift_cluster::{Error, reads};
 use nodedrift_engine::observe::{
-    Probes,
+    ProbesByAsker,
     census::{Census, Tally, namespace_of, template_hash, workload_of},
 };
 use tokio::{
@@ -18,27 +18,24 @@ use tokio::{
     time::{Instant, sleep_until},
 };
 
+use super::turn::turn;
+
 const PERIOD: Duration = Duration::from_secs(2);
 /// A large namespace is listed less often, so that it takes only this share of the time.
 const DUTY: u32 = 10;
 /// Between two lists that no node is waiting for: at least this long, and this long for each pod of the first.
 const SPACING: Duration = Duration::from_millis(100);
 const SPACING_PER_POD: Duration = Duration::from_millis(1);
-const MOST_IN_FLIGHT: usize = 4;
+const MOST_IN_FLIGHT: usize = 8;
 /// More would make the request's URL too long.
 const MOST_SELECTED: usize = 200;
 
-type Counts = HashMap<String, Census>;
+pub(crate) type Counts = HashMap<String, Census>;
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Need {
+enum Need {
     Awaited,
     Routine,
-}
-
-pub(crate) struct Counted {
-    pub counts: Counts,
-    pub need: Need,
 }
 
 /// How much of a namespace was listed.
@@ -67,6 +64,8 @@ pub(crate) struct Counter {
 struct Namespace {
     workloads: BTreeSet<String>,
     awaited: BTreeSet<String>,
+    /// Of the awaited workloads, until they are listed.
+    turn: Option<Instant>,
     due: Instant,
     /// The soonest that it may be listed again, even for a node that waits. `None` while it is being listed.
     rested: Option<Instant>,
@@ -78,42 +77,53 @@ impl Counter {
     }
 
     /// Forgets the censuses that are no longer wanted. A workload without one is counted as if it were awaited.
-    pub fn want(&mut self, probes: &Probes, censuses: &mut Counts) {
-        censuses.retain(|workload, _| probes.workloads.contains(workload));
+    pub fn want(&mut self, asked: &ProbesByAsker, censuses: &mut Counts) {
         for namespace in self.namespaces.values_mut() {
             (namespace.workloads, namespace.awaited) = Default::default();
         }
         let now = Instant::now();
-        for workload in &probes.workloads {
-            let namespace = self.namespaces.entry(namespace_of(workload).to_owned()).or_insert(Namespace {
-                workloads: BTreeSet::new(),
-                awaited: BTreeSet::new(),
-                due: now + PERIOD,
-                rested: Some(now),
-            });
-            namespace.workloads.insert(workload.clone());
-            if probes.awaited.contains(workload) || !censuses.contains_key(workload) {
-                namespace.awaited.insert(workload.clone());
+        for probes in asked.values() {
+            let turn = turn(probes.awaited.len());
+            for workload in &probes.workloads {
+                let namespace = self.namespaces.entry(namespace_of(workload).to_owned()).or_insert(Namespace {
+                    workloads: BTreeSet::new(),
+                    awaited: BTreeSet::new(),
+                    turn: None,
+                    due: now + PERIOD,
+                    rested: Some(now),
+                });
+                namespace.workloads.insert(workload.clone());
+                if probes.awaited.contains(workload) || !censuses.contains_key(workload) {
+                    namespace.awaited.insert(workload.clone());
+                    namespace.turn = Some(namespace.turn.map_or(turn, |had| turn.min(had)));
+                }
             }
         }
-        self.namespaces.retain(|_, namespace| !namespace.workloads.is_empty() || namespace.rested.is_none());
+        self.namespaces.retain(|_, namespace| {
+            namespace.turn.take_if(|_| namespace.awaited.is_empty());
+            !namespace.workloads.is_empty() || namespace.rested.is_none()
+        });
+        censuses.retain(|workload, _| {
+            self.namespaces.get(namespace_of(workload)).is_some_and(|namespace| namespace.workloads.contains(workload))
+        });
     }
 
-    /// The next list, and from when it may start. The longest wait goes first, so awaited lists cannot starve the others.
+    /// The next list, and from when it may start. One that is due goes first, so awaited lists cannot starve the others.
     fn next_list(&self) -> Option<(Instant, Need, &str)> {
+        let now = Instant::now();
         let lists = self.namespaces.iter().filter_map(|(name, namespace)| {
-            let rested = namespace.rested?;
+            let rested = namespace.rested?.max(now);
             Some(if namespace.awaited.is_empty() {
-                (namespace.due.max(rested).max(self.next_routine), Need::Routine, namespace.due, name)
+                (namespace.due.max(rested).max(self.next_routine), namespace.due, Need::Routine, name)
             } else {
-                (rested, Need::Awaited, rested, name)
+                (rested, namespace.turn.unwrap_or(now), Need::Awaited, name)
             })
         });
-        lists.min().map(|(start, need, _, name)| (start, need, &**name))
+        lists.min().map(|(start, _, need, name)| (start, need, &**name))
     }
 
     /// Resolves with the next censuses that are still wanted.
-    pub async fn next(&mut self) -> Counted {
+    pub async fn next(&mut self) -> Counts {
         loop {
             let next = if self.lists.len() < MOST_IN_FLIGHT { self.next_list() } else { None };
             let start = next.map(|(start, ..)| start);
@@ -122,7 +132,7 @@ impl Counter {
                 continue;
             }
             tokio::select! {
-                Some(Ok(listed)) = self.lists.join_next() => return Counted { need: listed.need, counts: self.finish(listed) },
+                Some(Ok(listed)) = self.lists.join_next() => return self.finish(listed),
                 () = sleep_until(start.unwrap_or(self.next_routine)), if start.is_some() => {}
                 else => std::future::pending().await,
             }
@@ -150,6 +160,7 @@ impl Counter {
             namespace.due = now + PERIOD.max(rest);
         }
         namespace.awaited.retain(|workload| !counts.contains_key(workload));
+        namespace.turn.take_if(|_| namespace.awaited.is_empty());
         counts.retain(|workload, _| namespace.workloads.contains(workload));
         counts
     }
@@ -168,8 +179,8 @@ async fn count(
         let mut tallies: HashMap<_, _> = workloads.iter().map(|name| (name.clone(), Tally::default())).collect();
         let listed = reads::visit_pods(&client, &namespace, selector, |pod| {
             pods += 1;
-            if let Some(tally) = workload_of(pod).and_then(|workload| tallies.get_mut(&workload)) {
-                tally.add(pod, at);
+            if let Some(tally) = workload_of(&pod).and_then(|workload| tallies.get_mut(&workload)) {
+                tally.add(&pod, at);
             }
         });
         listed.await.map(|()| tallies)

@@ -2,9 +2,10 @@
 //!
 //! Watches lag independently. A claim launched just after an edit can arrive before the edit does, and would be
 //! stamped with the old spec and then be called drifted. So before a claim is written, a read of its class and
-//! pool, asked for after we saw the claim, must show that our view is new enough. Many claims share one read.
+//! pool, asked for after we saw the claim, must show that our view is new enough. Many claims share one read,
+//! and a claim that only we have changed since needs no other.
 
-use std::{collections::HashMap, time::Duration};
+use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use kube::{Client, api::ListParams, core::ObjectMeta};
 use nodedrift_api::{Claim, ClassRef, Text};
@@ -13,10 +14,20 @@ use nodedrift_engine::{
     decide::Template,
     observe::{Feed, timeline::Generation},
 };
-use tokio::{task::JoinSet, time::Instant};
+use tokio::{sync::Semaphore, task::JoinSet, time::Instant};
 
 /// A watch that stays behind for this long is taken for dead.
 const LAG_LIMIT: Duration = Duration::from_secs(10);
+/// Each costs a connection, and a first start asks for every class and pool at once.
+const MOST_IN_FLIGHT: usize = 8;
+
+/// The resource versions of a claim that we have written, or are writing.
+struct Written {
+    /// The last that somebody else made.
+    theirs: u64,
+    /// What our writes have made of that.
+    ours: u64,
+}
 
 struct Reading {
     /// We had seen claims up to this resource version when we asked.
@@ -32,6 +43,8 @@ pub(crate) struct Freshness {
     /// `None` while a read is under way, or has just failed.
     readings: HashMap<ClassRef, Option<Reading>>,
     reads: JoinSet<(ClassRef, Result<Reading, Error>)>,
+    permits: Arc<Semaphore>,
+    written: HashMap<Text, Written>,
     /// Claims to look at again when a read ends or a class changes.
     parked: Vec<Text>,
     lagging: bool,
@@ -39,7 +52,15 @@ pub(crate) struct Freshness {
 
 impl Freshness {
     pub fn new(client: Client) -> Self {
-        Self { client, readings: HashMap::new(), reads: JoinSet::new(), parked: Vec::new(), lagging: false }
+        Self {
+            client,
+            readings: HashMap::new(),
+            reads: JoinSet::new(),
+            permits: Arc::new(Semaphore::new(MOST_IN_FLIGHT)),
+            written: HashMap::new(),
+            parked: Vec::new(),
+            lagging: false,
+        }
     }
 
     /// Parks the claim if a read is under way, which saves working out a write that must wait anyway.
@@ -52,11 +73,23 @@ impl Freshness {
     /// If not, the claim is parked.
     pub fn admit(&mut self, index: &Index, claim: &Claim) -> bool {
         let classes = [Template::Class, Template::Pool].into_iter().filter_map(|template| template.of(claim));
-        let behind = classes.filter(|class| !self.is_fresh(index, class, claim.meta.version)).count();
+        let (name, ours) = (claim.meta.name.clone(), claim.meta.version);
+        let theirs =
+            self.written.get(&name).filter(|written| written.ours == ours).map_or(ours, |written| written.theirs);
+        let behind = classes.filter(|class| !self.is_fresh(index, class, theirs)).count();
         if behind > 0 {
-            self.parked.push(claim.meta.name.clone());
+            self.parked.push(name);
+        } else {
+            self.written.insert(name, Written { theirs, ours });
         }
         behind == 0
+    }
+
+    /// Takes the version that an admitted write made. That write named the version before, so nobody came in between.
+    pub fn wrote(&mut self, claim: &Text, version: Option<u64>) {
+        if let Some((written, version)) = self.written.get_mut(claim).zip(version) {
+            written.ours = version;
+        }
     }
 
     fn is_fresh(&mut self, index: &Index, class: &ClassRef, version: u64) -> bool {
@@ -84,7 +117,9 @@ impl Freshness {
         self.readings.insert(class.clone(), None);
         let covers = index.snapshot.claims_version.max(version);
         let (client, resource, class) = (self.client.clone(), served.resource.clone(), class.clone());
+        let permit = self.permits.clone().acquire_owned();
         self.reads.spawn(async move {
+            let _permit = permit.await;
             let name = class.name.replace('\\', r"\\").replace(',', r"\,").replace('=', r"\=");
             let read =
                 reads::metadata(&client, &resource, ListParams::default().fields(&format!("metadata.name={name}")))
@@ -132,8 +167,11 @@ impl Freshness {
         std::mem::take(&mut self.lagging)
     }
 
-    /// Forgets classes that are gone.
+    /// Forgets the claims and classes that are gone.
     pub fn sweep(&mut self, index: &Index) {
+        if self.written.len() > index.snapshot.claims.len() * 11 / 10 {
+            self.written.retain(|claim, _| index.snapshot.claims.contains_key(claim));
+        }
         self.readings.retain(|class, reading| reading.is_none() || index.snapshot.classes.contains_key(class));
     }
 }

@@ -7,3 +7,4 @@ pub(crate) mod freshness;
 pub(crate) mod installs;
 pub(crate) mod probes;
 pub(crate) mod queries;
+mod turn;

@@ -14,13 +14,15 @@ use nodedrift_api::Text;
 use nodedrift_cluster::{Error, reads};
 use nodedrift_engine::{
     karpenter::blockers::PodBudget,
-    observe::{Occupants, Probe, Probes, Survey},
+    observe::{Occupants, Probe, Probes, ProbesByAsker, Survey},
 };
 use parking_lot::Mutex;
 use tokio::{
     task::JoinSet,
     time::{Instant, sleep_until},
 };
+
+use super::turn::turn;
 
 const MOST_IN_FLIGHT: usize = 4;
 /// Between two looks that no rollout is waiting for, so that thousands of held Nodes are a trickle of requests.
@@ -34,10 +36,9 @@ type Budgets = Arc<Mutex<HashMap<Text, (Instant, Vec<PodBudget>)>>>;
 
 pub(crate) struct Prober {
     client: Client,
-    wanted: Probes,
-    /// Those that are to start, and those in progress. The two take turns, so that a wide rollout's many candidates do
-    /// not keep a node from finishing.
-    urgent: [VecDeque<Text>; 2],
+    wanted: HashMap<Text, Probe>,
+    /// In the order of their turns.
+    urgent: VecDeque<(Text, Instant)>,
     /// The one that has been due longest is first.
     routine: VecDeque<Text>,
     next_routine: Instant,
@@ -59,8 +60,8 @@ impl Prober {
     pub fn new(client: Client) -> Self {
         Self {
             client,
-            wanted: Probes::default(),
-            urgent: Default::default(),
+            wanted: HashMap::new(),
+            urgent: VecDeque::new(),
             routine: VecDeque::new(),
             next_routine: Instant::now(),
             in_flight: HashSet::new(),
@@ -70,44 +71,43 @@ impl Prober {
     }
 
     /// Forgets the surveys that are no longer wanted, and queues the Nodes that are due another.
-    pub fn want(&mut self, wanted: Probes, surveys: &mut HashMap<Text, Survey>) {
+    pub fn want(&mut self, asked: &ProbesByAsker, surveys: &mut HashMap<Text, Survey>) {
+        let wanted = Probes::nodes_of(asked);
         // Whether a Node is empty holds for any reason. Its pods may be from before a cordon, so they never do.
         surveys.retain(|node, survey| {
-            wanted.nodes.get(node).is_some_and(|probe| survey.probe != Probe::Pods || answers(survey, *probe))
+            wanted.get(node).is_some_and(|probe| survey.probe != Probe::Pods || answers(survey, *probe))
         });
         self.budgets.lock().retain(|_, (at, _)| at.elapsed() < BUDGETS_KEEP_ROUTINE);
-        let now = Timestamp::now();
-        let ages = wanted.nodes.iter().map(|(node, probe)| {
-            (surveys.get(node).filter(|survey| answers(survey, *probe)).map(|survey| survey.at), node, *probe)
-        });
-        let mut due: Vec<_> = ages
-            .filter(|(at, node, probe)| {
-                at.is_none_or(|at| at + probe.period() <= now) && !self.in_flight.contains(*node)
-            })
-            .collect();
-        // An urgent look keeps its place in the queue, or a busy policy's new ones could overtake it for ever.
-        let places: HashMap<Text, usize> = self.urgent.iter().flatten().cloned().zip(0..).collect();
-        due.sort_by_key(|(at, node, probe)| {
-            let place = places.get(*node).copied().unwrap_or(usize::MAX);
-            (place, at.map(|at| at + probe.period()), *probe == Probe::Held)
-        });
-        (self.urgent, self.routine) = Default::default();
-        for (_, node, probe) in due {
-            let queue = match probe {
-                Probe::Candidate => &mut self.urgent[0],
-                Probe::Pods => &mut self.urgent[1],
-                Probe::Held | Probe::Recheck | Probe::Stalled => &mut self.routine,
-            };
-            queue.push_back(node.clone());
+        let due_at = |node: &Text, probe: Probe| {
+            surveys.get(node).filter(|survey| answers(survey, probe)).map(|survey| survey.at + probe.period())
+        };
+        let (now, earlier) = (Timestamp::now(), self.urgent.drain(..).collect::<HashMap<_, _>>());
+        let (mut urgent, mut routine) = (Vec::new(), Vec::new());
+        for probes in asked.values() {
+            let due = probes.nodes.iter().filter(|&(node, &probe)| {
+                wanted[node] == probe
+                    && due_at(node, probe).is_none_or(|at| at <= now)
+                    && !self.in_flight.contains(node)
+            });
+            let (awaited, others): (Vec<_>, Vec<_>) = due.partition(|(_, probe)| probe.is_urgent());
+            let turn = turn(awaited.len());
+            urgent.extend(
+                awaited
+                    .into_iter()
+                    .map(|(node, _)| (node.clone(), earlier.get(node).map_or(turn, |had| turn.min(*had)))),
+            );
+            routine.extend(others);
         }
+        urgent.sort_by_key(|(_, turn)| *turn);
+        routine.sort_by_cached_key(|&(node, &probe)| (due_at(node, probe), probe == Probe::Held));
+        (self.urgent, self.routine) = (urgent.into(), routine.into_iter().map(|(node, _)| node.clone()).collect());
         self.wanted = wanted;
     }
 
     fn start_due(&mut self) {
         while self.in_flight.len() < MOST_IN_FLIGHT {
-            self.urgent.reverse();
-            let node = match self.urgent.iter_mut().find_map(VecDeque::pop_front) {
-                Some(node) => node,
+            let node = match self.urgent.pop_front() {
+                Some((node, _)) => node,
                 None if Instant::now() < self.next_routine => return,
                 None => {
                     let Some(node) = self.routine.pop_front() else { return };
@@ -115,7 +115,7 @@ impl Prober {
                     node
                 }
             };
-            let Some(&probe) = self.wanted.nodes.get(&node) else { continue };
+            let Some(&probe) = self.wanted.get(&node) else { continue };
             self.in_flight.insert(node.clone());
             let (client, budgets) = (self.client.clone(), self.budgets.clone());
             self.looks.spawn(async move {
@@ -134,7 +134,7 @@ impl Prober {
             tokio::select! {
                 Some(Ok((node, survey))) = self.looks.join_next() => {
                     self.in_flight.remove(&node);
-                    if self.wanted.nodes.get(&node).is_some_and(|probe| answers(&survey, *probe)) {
+                    if self.wanted.get(&node).is_some_and(|probe| answers(&survey, *probe)) {
                         return (node, survey);
                     }
                 }

@@ -2,18 +2,37 @@
 
 use jiff::Timestamp;
 use nodedrift_api::{ClassRef, Text, ledger::Phase};
-use nodedrift_cluster::{Object, Touched, Update, feed_of, is_left_to_watch};
+use nodedrift_cluster::{Object, Touched, Update, feed_of, is_left_to_watch, version_in};
 use nodedrift_engine::{
-    observe::{Feed, FeedState, Survey, timeline::Generation},
+    observe::{Feed, FeedState, Policy, Snapshot, Survey, timeline::Generation},
     write::{Purpose, Target},
 };
 use tracing::{info, warn};
 
 use super::state::{Controller, VersionReading};
-use crate::{
-    act::writer::Done,
-    observe::censuses::{Counted, Need},
-};
+use crate::{act::writer::Done, observe::censuses::Counts};
+
+fn policy_at<'a>(snapshot: &'a Snapshot, target: &Target) -> Option<&'a Policy> {
+    let Target::Policy(name) = target else { return None };
+    snapshot.policies.iter().find(|policy| policy.meta.name == *name)
+}
+
+/// The policy whose slot may end now: the claim had it and is gone, or is the replacement that it waits for.
+fn waits_for<'a>(snapshot: &'a Snapshot, claim: &Text) -> Option<&'a Policy> {
+    let is_gone = !snapshot.claims.contains_key(claim);
+    snapshot.policies.iter().find(|policy| {
+        policy.status.rollout.slots.iter().any(|slot| {
+            (is_gone && slot.claim == **claim)
+                || (slot.phase == Phase::Verifying && slot.successor.as_deref() == Some(claim))
+        })
+    })
+}
+
+/// Whether the write stored a slot whose next step is ours, or readied a pool for one.
+fn moves_a_rollout(snapshot: &Snapshot, target: &Target, purpose: Purpose) -> bool {
+    let Some(policy) = policy_at(snapshot, target) else { return matches!(purpose, Purpose::Gate | Purpose::Hold) };
+    policy.status.rollout.slots.iter().any(|slot| matches!(slot.phase, Phase::Requested | Phase::Verifying))
+}
 
 impl Controller {
     pub(super) fn touch(&mut self, touched: Touched) {
@@ -34,12 +53,13 @@ impl Controller {
             Touched::Nothing => {}
             // After a fleet-wide edit there are thousands of these, and they change no plan.
             Touched::Conditions(ref name) if self.judging.is_recorded(&self.index.snapshot, name) => return,
-            Touched::Claim(ref name) if self.may_end_a_slot(name) => self.planning.on_progress(),
-            Touched::Claim(_)
-            | Touched::Conditions(_)
-            | Touched::Node { .. }
-            | Touched::Progress
-            | Touched::Stored(_) => self.planning.soon(),
+            Touched::Claim(ref name) => match waits_for(&self.index.snapshot, name) {
+                Some(policy) => self.planning.on_progress_of(policy),
+                None => self.planning.soon(),
+            },
+            Touched::Conditions(_) | Touched::Node { .. } | Touched::Progress | Touched::Stored(_) => {
+                self.planning.soon();
+            }
             // Claims may have waited for our view of the pool to catch up.
             Touched::Version => self.unpark(),
             Touched::Plan | Touched::Class(_) | Touched::Everything => {
@@ -50,22 +70,12 @@ impl Controller {
         self.judging.touch(touched);
     }
 
-    /// Whether the claim had a slot and is gone, or is the replacement that a slot waits for.
-    fn may_end_a_slot(&self, claim: &Text) -> bool {
-        let snapshot = &self.index.snapshot;
-        let is_gone = !snapshot.claims.contains_key(claim);
-        snapshot.policies.iter().flat_map(|policy| &policy.status.rollout.slots).any(|slot| {
-            (is_gone && slot.claim == **claim)
-                || (slot.phase == Phase::Verifying && slot.successor.as_deref() == Some(claim))
-        })
-    }
-
-    /// Whether the write stored a slot whose next step is ours, or readied a pool for one.
-    fn moves_a_rollout(&self, target: &Target, purpose: Purpose) -> bool {
-        let Target::Policy(name) = target else { return matches!(purpose, Purpose::Gate | Purpose::Hold) };
-        let policies = self.index.snapshot.policies.iter().filter(|policy| policy.meta.name == *name);
-        let mut slots = policies.flat_map(|policy| &policy.status.rollout.slots);
-        slots.any(|slot| matches!(slot.phase, Phase::Requested | Phase::Verifying))
+    /// Something has come that a policy or a pool was waiting for.
+    fn on_progress(&mut self, of: &Target) {
+        match policy_at(&self.index.snapshot, of) {
+            Some(policy) => self.planning.on_progress_of(policy),
+            None => self.planning.on_progress(),
+        }
     }
 
     pub(super) fn on_update(&mut self, update: Update) {
@@ -94,10 +104,16 @@ impl Controller {
     }
 
     pub(super) fn on_survey(&mut self, node: Text, survey: Survey) {
+        let waiting = self
+            .planning
+            .probes
+            .iter()
+            .find(|(_, probes)| probes.nodes.get(&node).is_some_and(|probe| probe.is_urgent()));
+        if let Some(asker) = waiting.map(|(asker, _)| asker.clone()) {
+            self.on_progress(&asker);
+        }
         let old = self.observations.surveys.get(&node);
-        if survey.probe.is_urgent() {
-            self.planning.on_progress();
-        } else if old.is_none_or(|old| old.found != survey.found) {
+        if old.is_none_or(|old| old.found != survey.found) {
             self.planning.soon();
         }
         if let Err(cause) = &survey.found
@@ -108,12 +124,17 @@ impl Controller {
         self.observations.surveys.insert(node, survey);
     }
 
-    pub(super) fn on_censuses(&mut self, Counted { counts, need }: Counted) {
-        self.observations.censuses.extend(counts);
-        match need {
-            Need::Awaited => self.planning.on_progress(),
-            Need::Routine => self.planning.soon(),
+    pub(super) fn on_censuses(&mut self, counts: Counts) {
+        let mut served = Vec::new();
+        for (asker, probes) in &mut self.planning.probes {
+            let awaited = counts.keys().filter(|workload| probes.awaited.remove(*workload)).count();
+            served.extend((awaited > 0).then(|| asker.clone()));
         }
+        for asker in &served {
+            self.on_progress(asker);
+        }
+        self.observations.censuses.extend(counts);
+        self.planning.soon();
     }
 
     fn reconsider_launches(&mut self) {
@@ -172,14 +193,20 @@ impl Controller {
                 .into_iter()
                 .for_each(|event| self.record_event(&write.target, uid.as_ref(), write.purpose, event));
         }
+        if let (Target::Claim(name), Purpose::Condition | Purpose::Stamp) = (&write.target, write.purpose) {
+            self.freshness.wrote(name, answer.as_deref().and_then(version_in));
+        }
         let touched = match feed.zip(object) {
             Some((feed, object)) if is_patch => self.index.fold(&feed, object, Timestamp::now()),
             _ => Touched::Nothing,
         };
         if !matches!(write.purpose, Purpose::Condition | Purpose::Stamp) {
             self.touch(touched);
-            if self.moves_a_rollout(&write.target, write.purpose) {
-                self.planning.on_progress();
+            if write.purpose == Purpose::Ledger && answer.is_some() {
+                self.planning.on_ledger_stored(&write.target);
+            }
+            if moves_a_rollout(&self.index.snapshot, &write.target, write.purpose) {
+                self.on_progress(&write.target);
             }
             self.planning.soon();
         } else if std::mem::take(&mut self.planning.overtaken) {

@@ -15,7 +15,7 @@ use kube::Client;
 use nodedrift_cluster::{Index, Touched, reads};
 use nodedrift_engine::{
     act::publish,
-    observe::{ControllerConfigMap, Feed, FeedState, Probes},
+    observe::{ControllerConfigMap, Feed, FeedState},
     value::ServerVersion,
 };
 use tokio::{
@@ -140,7 +140,7 @@ impl Controller {
         });
         let mut wake = self.planning.due().min(now + Duration::from_secs(1));
         if self.leading {
-            wake = [recheck, self.writer.next_wake(), self.poller.next_due()]
+            wake = [recheck, self.planning.partial_due(), self.writer.next_wake(), self.poller.next_due()]
                 .into_iter()
                 .flatten()
                 .fold(wake, Instant::min);
@@ -160,8 +160,7 @@ impl Controller {
         (self.judging, self.planning, self.queue) = (Judging::default(), Planning::new(), FairQueue::default());
         self.freshness = Freshness::new(self.client.clone());
         self.poller.keep_only(&HashSet::new(), &mut self.index.snapshot.clouds);
-        self.counter.want(&Probes::default(), &mut self.observations.censuses);
-        self.prober.want(Probes::default(), &mut self.observations.surveys);
+        self.follow_plan();
         self.metrics.set_fleet(None);
         self.querier.want(&BTreeMap::new(), &mut self.observations.answers);
         self.metrics.set_refused(BTreeMap::new());

@@ -60,9 +60,31 @@ impl Controller {
         if changed {
             self.planning.soon();
         }
-        if self.judging.is_current() && is_due(&self.planning) {
-            self.plan();
+        if !self.judging.is_current() {
+            return;
         }
+        if is_due(&self.planning) {
+            self.plan();
+        } else if self.planning.partial_due().is_some_and(|due| due <= Instant::now()) {
+            self.plan_partly();
+        }
+    }
+
+    fn plan_partly(&mut self) {
+        let began = Instant::now();
+        self.observations.refusals = self.writer.refusals();
+        self.planning.run_partial(&self.index.snapshot, &self.judging.judgements, &self.observations);
+        self.follow_plan();
+        self.planning.rest_after_partial(began.elapsed());
+    }
+
+    /// Asks for the pods that the plans need, and puts their writes in order.
+    pub(super) fn follow_plan(&mut self) {
+        self.counter.want(&self.planning.probes, &mut self.observations.censuses);
+        self.prober.want(&self.planning.probes, &mut self.observations.surveys);
+        // A thousand holds that were refused before must not keep a policy's status from saying so.
+        let writes = self.planning.writes.make_contiguous();
+        writes.sort_by_cached_key(|write| !is_urgent(write) && self.writer.is_retry(write));
     }
 
     fn plan(&mut self) {
@@ -71,9 +93,7 @@ impl Controller {
         self.writer.report(&mut self.index.snapshot.settings);
         self.observations.refusals = self.writer.refusals();
         let (snapshot, judgements) = (&mut self.index.snapshot, &self.judging.judgements);
-        let mut plan = self.planning.run(snapshot, judgements, &self.observations, &self.namespace, self.grace);
-        self.counter.want(&plan.probes, &mut self.observations.censuses);
-        self.prober.want(std::mem::take(&mut plan.probes), &mut self.observations.surveys);
+        let plan = self.planning.run(snapshot, judgements, &self.observations, &self.namespace, self.grace);
         self.poller
             .keep_only(&judgements.values().flat_map(|judgement| &judgement.queries).collect(), &mut snapshot.clouds);
         if !self.planning.is_in_progress() || self.next_gauges <= began {
@@ -82,11 +102,7 @@ impl Controller {
         }
         self.querier.want(&plan.queries, &mut self.observations.answers);
         self.freshness.sweep(&self.index);
-        // A thousand holds that were refused before must not keep a policy's status from saying so.
-        self.planning
-            .writes
-            .make_contiguous()
-            .sort_by_cached_key(|write| !is_urgent(write) && self.writer.is_retry(write));
+        self.follow_plan();
         self.planning.rest(began.elapsed(), self.index.snapshot.claims.len());
         if !self.index.snapshot.settings.refused_writes.is_empty() {
             // No event tells that a refusal has ended.

@@ -3,7 +3,10 @@
 //!
 //! If we die with it open, it stays open: those Nodes are safe, but one that drifts afterwards is not.
 
-use std::collections::{BTreeMap, HashSet};
+use std::{
+    cell::LazyCell,
+    collections::{BTreeMap, HashSet},
+};
 
 use nodedrift_api::{
     Claim, Text,
@@ -23,7 +26,7 @@ use crate::{
         gate::{Gate, GateRecord, SHUT, gate_record, is_restored, position},
         handoff::HandOff,
     },
-    observe::{Feed, Probes},
+    observe::{ClassState, Feed, ProbesByAsker},
     value::to_text,
     write::{Event, EventReason, MergePatch, Op, Purpose, SpecPatch, Target, Write, guarded, remove, replace, test},
 };
@@ -139,21 +142,21 @@ fn wish(fleet: &Fleet, pool: &Pool, holds: &Holds) -> Wish {
     }
 }
 
-/// Returns the pools that should have a gate, and the state that each gate is in.
-pub(super) fn plan(
-    fleet: &Fleet,
+/// Returns those of the pools that should have a gate, and the state that each gate is in.
+pub(super) fn plan<'a>(
+    fleet: &Fleet<'a>,
+    pools: impl Iterator<Item = (&'a ClassState, &'a Pool)>,
     writes: &mut Vec<Write>,
     on_nodes: &mut Vec<Write>,
-    probes: &mut Probes,
+    probes: &mut ProbesByAsker,
 ) -> BTreeMap<Text, Gate> {
-    let (mut gates, mut wanted, mut pools) = (BTreeMap::new(), Vec::new(), HashSet::new());
-    for (template, pool) in fleet.snapshot.pools() {
+    let (mut gates, mut wanted) = (BTreeMap::new(), Vec::new());
+    for (template, pool) in pools {
         let (name, state) = (&pool.meta.name, Gate::of(pool));
-        pools.insert(&**name);
         if template.defect.is_some() {
             continue;
         }
-        let holds = of_pool(fleet, pool, probes);
+        let holds = of_pool(fleet, pool, probes.entry(Target::Pool(name.clone())).or_default());
         let next = transition(state, wish(fleet, pool, &holds));
         let width = if let Gate::Open(width) = next { width } else { 0 };
         let write = if next == Gate::Absent {
@@ -170,18 +173,18 @@ pub(super) fn plan(
     // A canary is protected before the holds around it go.
     wanted.sort_by_key(|(_, purpose)| std::cmp::Reverse(*purpose));
     on_nodes.extend(wanted.iter().filter_map(|(node, purpose)| holds::set(node, *purpose)));
-
-    let in_a_pool = || {
-        pools
-            .iter()
-            .flat_map(|pool| fleet.claims_in(pool))
-            .filter_map(|claim| Some(&fleet.snapshot.node_of(claim)?.meta.name))
-            .collect::<HashSet<_>>()
-    };
-    let in_a_pool = std::cell::LazyCell::new(in_a_pool);
-    let held = fleet.snapshot.nodes.values().filter(|node| node.annotation(names::HELD).is_some());
-    on_nodes.extend(held.filter(|node| !in_a_pool.contains(&node.meta.name)).map(holds::lift));
     gates
+}
+
+/// Lifts our holds from the Nodes that are in no pool any more.
+pub(super) fn lift_stray_holds(fleet: &Fleet) -> Vec<Write> {
+    let snapshot = fleet.snapshot;
+    let in_a_pool = LazyCell::new(|| {
+        let claims = snapshot.pools().flat_map(|(_, pool)| fleet.claims_in(&pool.meta.name));
+        claims.filter_map(|claim| Some(&snapshot.node_of(claim)?.meta.name)).collect::<HashSet<_>>()
+    });
+    let held = snapshot.nodes.values().filter(|node| node.annotation(names::HELD).is_some());
+    held.filter(|node| !in_a_pool.contains(&node.meta.name)).map(holds::lift).collect()
 }
 
 fn removal(pool: &Pool, claims: &[&Claim]) -> Event {

@@ -18,5 +18,5 @@ mod scrub;
 pub mod stamp;
 pub mod stops;
 
-pub use plan::{Plan, plan};
+pub use plan::{PartialPlan, Plan, plan, plan_for};
 pub use publish::publish;

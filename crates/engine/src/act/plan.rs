@@ -4,7 +4,7 @@
 //! stored; hand-offs, gates and repairs are derived from the *stored* ledgers only. So nothing is
 //! done to a node before its slot is on record, and any replica can carry on from any point.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use jiff::Timestamp;
 use nodedrift_api::{Claim, GroupKind, Text, policy::DriftPolicyStatus};
@@ -13,11 +13,11 @@ use super::{avoid, gate, handoff, ledger, prepare, provider_hash, repair, stops}
 use crate::{
     decide::{
         Judgements,
-        rollout::{Wait, eligibility, fleet::Fleet, scheduler, slot, status},
+        rollout::{Wait, eligibility, fleet::Fleet, scheduler, share::Share, slot, status},
     },
     karpenter::{gate::Gate, handoff::HandOff},
-    observe::{Ask, ControllerConfigMap, Feed, Observations, Probes, Snapshot},
-    write::Write,
+    observe::{Ask, ControllerConfigMap, Feed, Observations, ProbesByAsker, Snapshot},
+    write::{Target, Write},
 };
 
 #[derive(Clone, Debug, Default)]
@@ -32,55 +32,92 @@ pub struct Plan {
     pub time_left: BTreeMap<Text, jiff::SignedDuration>,
     /// By policy, the few claims that go next.
     pub next: BTreeMap<Text, Vec<Text>>,
-    pub probes: Probes,
+    pub probes: ProbesByAsker,
     /// By their text.
     pub queries: BTreeMap<String, Ask>,
     /// Pools that should have a gate, and the state of each.
     pub gates: BTreeMap<Text, Gate>,
 }
 
+/// A part of the plan: what it says of some policies, and of their pools, claims and Nodes.
+#[derive(Clone, Debug, Default)]
+pub struct PartialPlan {
+    pub writes: Vec<Write>,
+    pub probes: ProbesByAsker,
+    /// What an earlier plan wanted written to these no longer holds.
+    pub covers: HashSet<Target>,
+}
+
+/// Half a picture would look like deleted policies and vanished nodes.
+fn sees_everything(snapshot: &Snapshot) -> bool {
+    let feeds = [Feed::Claims, Feed::Nodes, Feed::Policies, Feed::ConfigMap, Feed::Kind(GroupKind::pool())];
+    feeds.iter().all(|feed| snapshot.is_known(feed))
+}
+
 pub fn plan(snapshot: &Snapshot, judgements: &Judgements, observations: &Observations, now: Timestamp) -> Plan {
-    let mut plan = Plan::default();
     let lone_hosts = snapshot.config_map.as_ref().map(ControllerConfigMap::lone_hosts);
     let fleet = Fleet::new(snapshot, judgements, observations, lone_hosts.as_ref(), now);
-    // Half a picture would look like deleted policies and vanished nodes.
-    let feeds = [Feed::Claims, Feed::Nodes, Feed::Policies, Feed::ConfigMap, Feed::Kind(GroupKind::pool())];
-    if !feeds.iter().all(|feed| snapshot.is_known(feed)) {
-        plan.writes = only_stop(&fleet);
-        return plan;
+    if !sees_everything(snapshot) {
+        return Plan { writes: only_stop(&fleet), ..Plan::default() };
     }
+    let mut plan = plan_share(&fleet, &Share::everything(&fleet));
+    plan.writes.extend(gate::lift_stray_holds(&fleet));
+    plan.writes.extend(repair::release_orphans(snapshot));
+    plan.writes.extend(prepare::withdrawals(&fleet, &plan.waits, &plan.statuses));
+    plan.writes.extend(avoid::writes(&fleet, &plan.waits));
+    plan.waits.extend(
+        fleet.ungoverned.iter().map(|claim| (claim.meta.name.clone(), eligibility::without_policy(&fleet, claim))),
+    );
+    plan
+}
 
-    let mut holds = Vec::new();
-    plan.gates = gate::plan(&fleet, &mut plan.writes, &mut holds, &mut plan.probes);
-    for claim in snapshot.claims.values().filter(|claim| !claim.meta.deleting) {
-        plan.writes.extend(handoff::write(&fleet, claim).or_else(|| provider_hash::write(&fleet, claim)));
+/// Plans for these policies only, which in a large fleet is far quicker. It has no write that [`plan`] would not have.
+pub fn plan_for(
+    policies: &BTreeSet<Text>,
+    snapshot: &Snapshot,
+    judgements: &Judgements,
+    observations: &Observations,
+    now: Timestamp,
+) -> PartialPlan {
+    if !sees_everything(snapshot) {
+        return PartialPlan::default();
     }
-    repair::plan(&fleet, &mut plan.writes, &mut plan.probes);
-    plan.writes.extend(stops::writes(snapshot));
+    let lone_hosts = snapshot.config_map.as_ref().map(ControllerConfigMap::lone_hosts);
+    let fleet = Fleet::new(snapshot, judgements, observations, lone_hosts.as_ref(), now);
+    let share = Share::of(&fleet, policies);
+    let Plan { writes, probes, .. } = plan_share(&fleet, &share);
+    PartialPlan { writes, probes, covers: share.targets().collect() }
+}
 
-    for scope in &fleet.scopes {
-        let (mut ledger, mut events) = slot::advance(&fleet, scope, &mut plan.probes);
-        let waits = scheduler::fill(&fleet, scope, &mut ledger, &mut events, &mut plan.probes);
-        let status = status::summarize(&fleet, scope, ledger, &waits, &plan.gates);
+fn plan_share<'a>(fleet: &Fleet<'a>, share: &Share<'_, 'a>) -> Plan {
+    let (mut plan, mut holds) = (Plan::default(), Vec::new());
+    plan.gates = gate::plan(fleet, share.pools.iter().copied(), &mut plan.writes, &mut holds, &mut plan.probes);
+    for claim in share.claims.iter().filter(|claim| !claim.meta.deleting) {
+        plan.writes.extend(handoff::write(fleet, claim).or_else(|| provider_hash::write(fleet, claim)));
+    }
+    repair::plan(fleet, share.claims.iter().copied(), &mut plan.writes, &mut plan.probes);
+    plan.writes.extend(stops::writes(fleet.snapshot));
+
+    for scope in &share.scopes {
+        let name = &scope.policy.meta.name;
+        let probes = plan.probes.entry(Target::Policy(name.clone())).or_default();
+        let (mut ledger, mut events) = slot::advance(fleet, scope, probes);
+        let waits = scheduler::fill(fleet, scope, &mut ledger, &mut events, probes);
+        let status = status::summarize(fleet, scope, ledger, &waits, &plan.gates);
         plan.writes.extend(stops::copy_halt(scope));
         plan.writes.extend(ledger::write(scope.policy, &status).map(|write| write.with_events(events)));
-        plan.time_left
-            .extend(status::time_left(scope.policy, &status).map(|left| (scope.policy.meta.name.clone(), left)));
-        plan.statuses.insert(scope.policy.meta.name.clone(), status);
-        plan.next.insert(scope.policy.meta.name.clone(), scheduler::next_up(&fleet, &waits));
+        plan.time_left.extend(status::time_left(scope.policy, &status).map(|left| (name.clone(), left)));
+        plan.statuses.insert(name.clone(), status);
+        plan.next.insert(name.clone(), scheduler::next_up(fleet, &waits));
         for query in &scope.policy.spec.rollout.health.queries {
             let ask = plan.queries.entry(query.query.clone()).or_insert(scope.ask);
             *ask = scope.ask.max(*ask);
         }
         plan.waits.extend(waits);
     }
-    plan.writes.extend(prepare::writes(&fleet, &plan.waits, &plan.statuses));
+    plan.writes.extend(prepare::requests(fleet, &plan.waits));
     // Last, since there may be thousands.
     plan.writes.extend(holds);
-    plan.writes.extend(avoid::writes(&fleet, &plan.waits));
-    plan.waits.extend(
-        fleet.ungoverned.iter().map(|claim| (claim.meta.name.clone(), eligibility::without_policy(&fleet, claim))),
-    );
     plan
 }
 

@@ -22,22 +22,26 @@ use crate::{
     write::{Purpose, Target, Write},
 };
 
-pub(super) fn writes(
+pub(super) fn requests(fleet: &Fleet, waits: &BTreeMap<Text, Wait>) -> Vec<Write> {
+    let preparing = waits.iter().filter(|(_, wait)| wait.reason == WaitReason::Preparing);
+    let requests = preparing.filter_map(|(name, _)| {
+        let scope = fleet.scopes.iter().find(|scope| scope.member(name).is_some())?;
+        ask(fleet, scope, fleet.snapshot.claims.get(name)?)
+    });
+    requests.collect()
+}
+
+/// It needs the waits and the statuses of every policy.
+pub(super) fn withdrawals(
     fleet: &Fleet,
     waits: &BTreeMap<Text, Wait>,
     statuses: &BTreeMap<Text, DriftPolicyStatus>,
 ) -> Vec<Write> {
     let snapshot = fleet.snapshot;
-    let mut writes = Vec::new();
-    for (name, _) in waits.iter().filter(|(_, wait)| wait.reason == WaitReason::Preparing) {
-        let scope = fleet.scopes.iter().find(|scope| scope.member(name).is_some());
-        writes.extend(scope.and_then(|scope| ask(fleet, scope, snapshot.claims.get(name)?)));
-    }
-
     let asked: Vec<_> =
         snapshot.nodes.values().filter(|node| node.meta.annotations.has(names::PREPARE_REQUEST)).collect();
     if asked.is_empty() {
-        return writes;
+        return Vec::new();
     }
     let slots = statuses.values().flat_map(|status| &status.rollout.slots).filter(|slot| {
         slot.method == Method::Repair && matches!(slot.phase, Phase::Requested | Phase::Working | Phase::Withdrawn)
@@ -46,11 +50,11 @@ pub(super) fn writes(
     let claims = waiting.filter_map(|(name, _)| snapshot.claims.get(name));
     let claims = claims.chain(slots.filter_map(|slot| fleet.claim_of(slot)));
     let wanted: HashSet<_> = claims.filter_map(|claim| Some(&snapshot.node_of(claim)?.meta.name)).collect();
-    writes.extend(asked.into_iter().filter(|node| !wanted.contains(&node.meta.name)).map(|node| {
+    let withdrawals = asked.into_iter().filter(|node| !wanted.contains(&node.meta.name)).map(|node| {
         let target = Target::Node(node.meta.name.clone());
         Write::annotate(Purpose::Repair, target, &node.meta, [(names::PREPARE_REQUEST, None)])
-    }));
-    writes
+    });
+    withdrawals.collect()
 }
 
 /// Whether the repair may follow with no word from a person, so that the agent should keep its download.

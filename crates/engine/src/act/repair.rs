@@ -17,7 +17,7 @@ use crate::{
         scope::PolicyScope,
     },
     observe::{
-        Probe, Probes,
+        Probe, ProbesByAsker, Snapshot,
         repair::{RepairRecord, Stage, has_our_marks, is_at_work, orphans},
     },
     value::to_text,
@@ -36,8 +36,13 @@ fn store(claim: &Claim, record: Option<&RepairRecord>) -> Write {
     )
 }
 
-pub(crate) fn plan(fleet: &Fleet, writes: &mut Vec<Write>, probes: &mut Probes) {
-    for claim in fleet.snapshot.claims.values() {
+pub(super) fn plan<'a>(
+    fleet: &Fleet<'a>,
+    claims: impl Iterator<Item = &'a Claim>,
+    writes: &mut Vec<Write>,
+    probes: &mut ProbesByAsker,
+) {
+    for claim in claims {
         let slot = fleet.stored_slot(claim).filter(|(_, slot)| slot.method == Method::Repair);
         if slot.is_none() && claim.annotation(names::REPAIR).is_none() {
             continue;
@@ -60,7 +65,11 @@ pub(crate) fn plan(fleet: &Fleet, writes: &mut Vec<Write>, probes: &mut Probes) 
         };
         writes.extend(write);
     }
-    writes.extend(orphans(fleet.snapshot).filter(|node| !is_at_work(node)).filter_map(|node| release(node, true)));
+}
+
+/// Ends the repairs whose claims are gone.
+pub(super) fn release_orphans(snapshot: &Snapshot) -> impl Iterator<Item = Write> {
+    orphans(snapshot).filter(|node| !is_at_work(node)).filter_map(|node| release(node, true))
 }
 
 fn carry_on<'a>(
@@ -69,7 +78,7 @@ fn carry_on<'a>(
     (claim, node): (&'a Claim, &Node),
     record: RepairRecord,
     writes: &mut Vec<Write>,
-    probes: &mut Probes,
+    probes: &mut ProbesByAsker,
 ) -> Option<Write> {
     let target = Target::Node(node.meta.name.clone());
     let request = to_text(&record.request);
@@ -88,7 +97,7 @@ fn carry_on<'a>(
             )
         }
         Stage::Draining => {
-            probes.want(node, Probe::Pods);
+            probes.entry(Target::Policy(scope.policy.meta.name.clone())).or_default().want(node, Probe::Pods);
             let drained = evict(fleet, node, scope.policy.spec.rollout.drain, writes);
             let deadline = record.deadline.max(fleet.now + AGENT_AT_WORK);
             drained.then(|| store(claim, Some(&RepairRecord { stage: Stage::Repairing, deadline, ..record })))

@@ -24,6 +24,6 @@ pub use policy::Policy;
 pub use queries::{Ask, QueryAnswer, Reply};
 pub use snapshot::Snapshot;
 pub use stops::Stops;
-pub use survey::{Occupants, Probe, Probes, Survey};
+pub use survey::{Occupants, Probe, Probes, ProbesByAsker, Survey};
 
 pub(crate) use halt::HaltReason;

@@ -1,7 +1,7 @@
 //! A survey is one look at the pods of one Node. It keeps a few conclusions, and the pods themselves only for a
 //! drain or a soak, so that memory does not grow with the number of pods.
 
-use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
 use jiff::{SignedDuration, Timestamp};
 use nodedrift_api::{Node, Pod, Text};
@@ -10,6 +10,7 @@ use super::census::{Resident, workload_of};
 use crate::{
     karpenter::blockers::{self, Blocker, PodBudget},
     value::{MAX_VALUE, clip},
+    write::Target,
 };
 
 /// Why a Node's pods are looked at. Of several reasons the latest in this list counts.
@@ -47,6 +48,9 @@ impl Probe {
     }
 }
 
+/// By the policy or the pool that needs them.
+pub type ProbesByAsker = BTreeMap<Target, Probes>;
+
 /// The pods that must be looked at.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Probes {
@@ -58,6 +62,16 @@ pub struct Probes {
 }
 
 impl Probes {
+    /// Each Node that anybody asks about, with the reason that counts.
+    pub fn nodes_of(asked: &ProbesByAsker) -> HashMap<Text, Probe> {
+        let mut nodes = HashMap::new();
+        for (node, &probe) in asked.values().flat_map(|probes| &probes.nodes) {
+            let wanted = nodes.entry(node.clone()).or_insert(probe);
+            *wanted = probe.max(*wanted);
+        }
+        nodes
+    }
+
     pub(crate) fn want(&mut self, node: &Node, probe: Probe) {
         let wanted = self.nodes.entry(node.meta.name.clone()).or_insert(probe);
         *wanted = probe.max(*wanted);

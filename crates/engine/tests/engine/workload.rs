@@ -8,7 +8,7 @@ use nodedrift_api::{Pod, decode};
 use nodedrift_engine::{
     act::Plan,
     observe::{
-        Observations, Occupants, QueryAnswer, Reply, Survey,
+        Observations, Occupants, Probes, QueryAnswer, Reply, Survey,
         census::{Census, Tally, workload_of},
     },
 };
@@ -61,14 +61,14 @@ impl Workload {
                 .map(|pod| Pod { node_name: node.into(), ..decode(&pod.to_string()).unwrap() })
                 .collect()
         };
-        let surveys = plan.probes.nodes.iter().map(|(node, &probe)| {
-            let events = self.events.get(&**node).map_or(&[][..], Vec::as_slice);
+        let surveys = Probes::nodes_of(&plan.probes).into_iter().map(|(node, probe)| {
+            let events = self.events.get(&*node).map_or(&[][..], Vec::as_slice);
             (
                 node.clone(),
-                Survey { probe, at: now, found: Ok(Occupants::new(probe, pods_on(node), &budgets, events, now)) },
+                Survey { probe, at: now, found: Ok(Occupants::new(probe, pods_on(&node), &budgets, events, now)) },
             )
         });
-        let censuses = plan.probes.workloads.iter().map(|name| {
+        let censuses = plan.probes.values().flat_map(|probes| &probes.workloads).map(|name| {
             let mut tally = Tally::default();
             let pods =
                 nodes.iter().chain(self.pods.keys().filter(|node| node.is_empty())).flat_map(|node| pods_on(node));

@@ -18,6 +18,7 @@ mod respelling;
 mod room;
 pub(crate) mod scheduler;
 pub(crate) mod scope;
+pub(crate) mod share;
 pub(crate) mod slot;
 mod standing;
 pub(crate) mod status;

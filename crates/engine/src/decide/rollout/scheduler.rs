@@ -108,6 +108,14 @@ pub(crate) fn fill<'a>(
             Err(wait) => drop(waits.insert(claim.meta.name.clone(), wait)),
         }
     }
+    // The next nodes are looked at while the last ones are verified, so that they can start the moment those are done.
+    let finishing = ledger.slots.iter().filter(|slot| slot.phase == Phase::Verifying).count();
+    let lacks_only_room =
+        |candidate: &&Candidate| room.obstacle(candidate).is_some_and(|wait| wait.reason == WaitReason::MaxUnavailable);
+    for candidate in passed_over.iter().filter(lacks_only_room).take(finishing) {
+        look_at([candidate].into_iter(), fleet, scope, &mut unchecked, probes);
+        workloads::ask_for_censuses(fleet, scope.policy, candidate.claim, probes);
+    }
     make_way(fleet, scope, ledger, &room, &passed_over);
     waits.extend(
         passed_over.iter().filter_map(|candidate| Some((candidate.claim.meta.name.clone(), room.obstacle(candidate)?))),

@@ -163,7 +163,7 @@ fn a_wide_rollout_looks_at_a_few_nodes_at_a_time_and_starts_them_all() {
     set_budgets(&mut world, &json!([{"nodes": "100%"}]));
     world.reconcile();
     let first = act::plan(&world.snapshot, &world.judgements, &Observations::default(), world.clock());
-    assert_eq!(first.probes.nodes.len(), 10);
+    assert_eq!(first.probes.values().map(|probes| probes.nodes.len()).sum::<usize>(), 10);
     world.roll();
     assert_eq!(handed_over(&world).len(), 40);
 }

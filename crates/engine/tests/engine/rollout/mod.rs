@@ -41,6 +41,7 @@ impl World {
                 ..self.workload.observe(&self.names(&Feed::Nodes), &last, self.clock())
             };
             let plan = act::plan(&self.snapshot, &self.judgements, &observations, self.clock());
+            self.assert_parts_agree(&plan, &observations);
             let allowed =
                 plan.writes.iter().filter(|write| !refusals.contains_key(&(write.target.clone(), write.purpose)));
             let applied: Vec<_> = allowed.filter(|write| self.apply(write)).collect();
@@ -53,6 +54,22 @@ impl World {
             last = plan;
         }
         panic!("the planner never comes to rest: {last:#?}");
+    }
+
+    /// A plan for one policy has no write that the whole plan lacks, and leaves out nothing that moves its rollout.
+    fn assert_parts_agree(&self, whole: &Plan, observations: &Observations) {
+        for policy in &self.snapshot.policies {
+            let only = [policy.meta.name.clone()].into();
+            let part = act::plan_for(&only, &self.snapshot, &self.judgements, observations, self.clock());
+            for write in &part.writes {
+                assert!(whole.writes.contains(write), "only a part has {write:?}");
+            }
+            for write in whole.writes.iter().filter(|write| part.covers.contains(&write.target)) {
+                let moves = matches!(write.purpose, Purpose::Gate | Purpose::Handoff | Purpose::Ledger);
+                assert!(!moves || part.writes.contains(write), "a part lacks {write:?}");
+            }
+            assert!(part.probes.iter().all(|(asker, probes)| whole.probes.get(asker) == Some(probes)));
+        }
     }
 
     /// Of the policy `prod`.

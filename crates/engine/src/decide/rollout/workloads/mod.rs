@@ -6,4 +6,4 @@ mod watch;
 
 pub(super) use recovery::{Recovery, is_excused, recovery};
 pub(super) use review::{review, trouble};
-pub(super) use watch::{baselines, bytes, release, watch};
+pub(super) use watch::{ask_for_censuses, baselines, bytes, release, watch};

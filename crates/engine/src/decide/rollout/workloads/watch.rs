@@ -11,7 +11,10 @@ use nodedrift_api::{
 
 use crate::{
     decide::rollout::fleet::Fleet,
-    observe::{Policy, Probes, census::is_daemon_set},
+    observe::{
+        Policy, Probes,
+        census::{Resident, is_daemon_set},
+    },
 };
 
 /// Per node. A kubelet runs 110 pods unless told otherwise.
@@ -22,6 +25,28 @@ const MOST_RELEASED: usize = 200;
 
 pub(crate) type Baselines = Vec<(String, WatchedWorkload)>;
 
+/// The workloads on the claim's Node that would be watched.
+fn residents<'a>(
+    fleet: &Fleet<'a>,
+    policy: &Policy,
+    claim: &Claim,
+) -> impl Iterator<Item = (&'a String, &'a Resident)> + use<'a> {
+    let survey = policy.workload_timeout.and_then(|_| fleet.observations.surveys.get(&claim.node_name));
+    survey
+        .and_then(|survey| survey.found.as_ref().ok())
+        .into_iter()
+        .flat_map(|found| &found.workloads)
+        .take(MOST_PER_NODE)
+}
+
+/// Asks for what [`baselines`] needs.
+pub(crate) fn ask_for_censuses(fleet: &Fleet, policy: &Policy, claim: &Claim, probes: &mut Probes) {
+    for (name, _) in residents(fleet, policy, claim).filter(|(name, _)| !is_daemon_set(name)) {
+        probes.workloads.insert(name.clone());
+        probes.awaited.extend((!fleet.observations.censuses.contains_key(name)).then(|| name.clone()));
+    }
+}
+
 /// How healthy the claim's workloads are now. The error says why that is not known yet.
 pub(crate) fn baselines(
     fleet: &Fleet,
@@ -29,14 +54,8 @@ pub(crate) fn baselines(
     claim: &Claim,
     probes: &mut Probes,
 ) -> Result<Baselines, String> {
-    let survey = fleet.observations.surveys.get(&claim.node_name).and_then(|survey| survey.found.as_ref().ok());
-    let (Some(survey), Some(_)) = (survey, policy.workload_timeout) else { return Ok(Vec::new()) };
-    let residents = survey.workloads.iter().take(MOST_PER_NODE);
-    for name in residents.clone().map(|(name, _)| name).filter(|name| !is_daemon_set(name)) {
-        probes.workloads.insert(name.clone());
-        probes.awaited.extend((!fleet.observations.censuses.contains_key(name)).then(|| name.clone()));
-    }
-    let baselines = residents.map(|(name, resident)| {
+    ask_for_censuses(fleet, policy, claim, probes);
+    let baselines = residents(fleet, policy, claim).map(|(name, resident)| {
         let (ready, unwell, crashing) = if is_daemon_set(name) {
             (usize::from(resident.is_well), usize::from(!resident.is_well), 0)
         } else {
