@@ -9,7 +9,7 @@ use serde::{Deserialize, de::IgnoredAny};
 use serde_json::{Deserializer, value::RawValue};
 
 /// Each round ends in an item that is cut off, and is decoded again by the next.
-const ROUND: usize = 64 * 1024;
+const ROUND: usize = 48 * 1024;
 
 /// Relative to the array of items.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]

@@ -3,6 +3,7 @@
 //! An [`Observer`] lists and watches; an [`Index`] folds what it reports. The controller keeps both
 //! running, and most commands stop after the first list. Every write goes through a [`Sender`].
 
+mod client;
 mod content;
 mod error;
 mod feed;
@@ -18,6 +19,7 @@ mod scope;
 mod sender;
 mod slim;
 
+pub use client::lean_client;
 pub use content::{fingerprint, version_in};
 pub use error::{Error, within};
 pub use feed::{FeedEvent, Object, Update};

@@ -9,6 +9,7 @@ use std::{
 
 use anyhow::{Context, Result, anyhow, bail};
 use clap::{ArgAction, builder::BoolishValueParser};
+use nodedrift_cluster::lean_client;
 use nodedrift_controller::Config;
 use nodedrift_engine::model::profile::{Profile, Profiles};
 use nodedrift_http::Prometheus;
@@ -149,9 +150,7 @@ pub async fn controller(args: Controller, connection: &Connection) -> Result<()>
     let profiles = Profiles::with(args.profiles.as_deref().map(load_profiles).transpose()?.unwrap_or_default());
     let readers = args.clouds.readers()?;
     let prometheus = args.prometheus.client()?;
-    let mut cluster = connection.config().await?;
-    // kube's retries can take minutes, and would outlive a lease.
-    cluster.default_retry = false;
+    let cluster = connection.config().await?;
     let config = Config {
         namespace: connection.namespace.clone().unwrap_or_else(|| cluster.default_namespace.clone()),
         // A restarted container must not take its predecessor's lease for its own.
@@ -169,7 +168,7 @@ pub async fn controller(args: Controller, connection: &Connection) -> Result<()>
         prometheus,
     };
     args.logging.start()?;
-    Ok(nodedrift_controller::run(cluster.try_into()?, config, on_signal()?).await?)
+    Ok(nodedrift_controller::run(lean_client(cluster)?, config, on_signal()?).await?)
 }
 
 pub async fn agent(args: Agent) -> Result<()> {
