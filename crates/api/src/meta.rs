@@ -49,7 +49,9 @@ impl Labels {
     }
 
     pub(crate) fn retain(&mut self, keep: impl Fn(&str, &str) -> bool) {
-        *self = Self::of_sorted(self.pairs().iter().filter(|(k, v)| keep(k, v)).cloned().collect());
+        if !self.iter().all(|(k, v)| keep(k, v)) {
+            *self = Self::of_sorted(self.pairs().iter().filter(|(k, v)| keep(k, v)).cloned().collect());
+        }
     }
 }
 
@@ -85,21 +87,54 @@ impl<'de> Deserialize<'de> for Labels {
 
 /// The part of `metadata` that we use.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
-#[serde(default)]
+#[serde(from = "Wire<de::IgnoredAny>")]
 pub struct Meta {
     pub name: Text,
     pub namespace: Text,
     pub uid: Text,
-    #[serde(rename = "resourceVersion", deserialize_with = "number")]
+    /// Its `resourceVersion`.
     pub version: u64,
     pub generation: i64,
-    #[serde(rename = "creationTimestamp", deserialize_with = "or_default")]
     pub created: Timestamp,
-    #[serde(rename = "deletionTimestamp", deserialize_with = "is_present")]
     pub deleting: bool,
     pub labels: Labels,
-    #[serde(deserialize_with = "annotations")]
     pub annotations: Labels,
+}
+
+/// Only pods need their owners, and thousands of those are decoded in a second.
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(crate) struct Wire<Owners: Default> {
+    name: Text,
+    namespace: Text,
+    uid: Text,
+    #[serde(deserialize_with = "number")]
+    resource_version: u64,
+    generation: i64,
+    #[serde(deserialize_with = "or_default")]
+    creation_timestamp: Timestamp,
+    #[serde(deserialize_with = "is_present")]
+    deletion_timestamp: bool,
+    labels: Labels,
+    #[serde(deserialize_with = "annotations")]
+    annotations: Labels,
+    pub owner_references: Owners,
+}
+
+impl<Owners: Default> From<Wire<Owners>> for Meta {
+    fn from(wire: Wire<Owners>) -> Self {
+        Self {
+            name: wire.name,
+            namespace: wire.namespace,
+            uid: wire.uid,
+            version: wire.resource_version,
+            generation: wire.generation,
+            created: wire.creation_timestamp,
+            deleting: wire.deletion_timestamp,
+            labels: wire.labels,
+            annotations: wire.annotations,
+        }
+    }
 }
 
 fn number<'de, D: Deserializer<'de>>(deserializer: D) -> Result<u64, D::Error> {

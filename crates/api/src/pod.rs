@@ -4,11 +4,17 @@ use jiff::Timestamp;
 use serde::{Deserialize, de::IgnoredAny};
 use serde_json::value::RawValue;
 
-use crate::{claim::Condition, meta::Meta, node::ready_since, text::Text, view::View};
+use crate::{
+    claim::Condition,
+    meta::{self, Meta},
+    node::ready_since,
+    text::Text,
+    view::View,
+};
 
 /// What drains, canaries and blockers need to know of a Pod. Pods are listed on demand, never watched.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
-#[serde(try_from = "Wire")]
+#[serde(from = "Wire")]
 pub struct Pod {
     pub meta: Meta,
     pub node_name: Text,
@@ -50,16 +56,9 @@ impl Pod {
 #[derive(Default, Deserialize)]
 #[serde(default)]
 struct Wire {
-    /// It is read twice, since `Meta` has no owners.
-    metadata: Option<Box<RawValue>>,
+    metadata: meta::Wire<Vec<Owner>>,
     spec: Spec,
     status: Status,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct Owners {
-    owner_references: Vec<Owner>,
 }
 
 #[derive(Default, Deserialize)]
@@ -132,15 +131,11 @@ impl TryFrom<Box<RawValue>> for Pod {
     }
 }
 
-impl TryFrom<Wire> for Pod {
-    type Error = serde_json::Error;
-
-    fn try_from(Wire { metadata, spec, status }: Wire) -> serde_json::Result<Self> {
-        let raw = metadata.as_deref().map_or("{}", RawValue::get);
-        let (metadata, owners) = (serde_json::from_str(raw)?, serde_json::from_str::<Owners>(raw)?.owner_references);
-        let owner = owners.into_iter().find(|owner| owner.controller);
+impl From<Wire> for Pod {
+    fn from(Wire { mut metadata, spec, status }: Wire) -> Self {
+        let owner = metadata.owner_references.drain(..).find(|owner| owner.controller);
         let containers = status.init_container_statuses.iter().chain(&status.container_statuses);
-        Ok(Self {
+        Self {
             restarts: containers.clone().map(|container| container.restart_count).max().unwrap_or(0),
             last_exit: containers
                 .clone()
@@ -150,7 +145,7 @@ impl TryFrom<Wire> for Pod {
                 .filter_map(|container| container.state.waiting.as_ref())
                 .max_by_key(|cause| &*cause.reason != "PodInitializing")
                 .map(|cause| cause.reason.clone()),
-            meta: metadata,
+            meta: metadata.into(),
             node_name: spec.node_name,
             owner_name: owner.as_ref().map(|owner| owner.name.clone()).unwrap_or_default(),
             owner: owner.map(|owner| owner.kind),
@@ -167,7 +162,7 @@ impl TryFrom<Wire> for Pod {
                 .filter(|rule| rule.value.is_empty() && matches!(&*rule.effect, "" | "NoSchedule"))
                 .map(|rule| rule.key)
                 .collect(),
-        })
+        }
     }
 }
 
