@@ -18,7 +18,7 @@ use tokio::{
     time::{Instant, sleep_until},
 };
 
-use super::turn::turn;
+use super::turn::{Rule, Turn};
 
 const PERIOD: Duration = Duration::from_secs(2);
 /// A large namespace is listed less often, so that it takes only this share of the time.
@@ -34,8 +34,8 @@ pub(crate) type Counts = HashMap<String, Census>;
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Need {
-    Awaited,
     Routine,
+    Awaited,
 }
 
 /// How much of a namespace was listed.
@@ -59,13 +59,14 @@ pub(crate) struct Counter {
     namespaces: BTreeMap<String, Namespace>,
     lists: JoinSet<Listed>,
     next_routine: Instant,
+    rule: Rule,
 }
 
 struct Namespace {
     workloads: BTreeSet<String>,
     awaited: BTreeSet<String>,
-    /// Of the awaited workloads, until they are listed.
-    turn: Option<Instant>,
+    /// While any workload is awaited.
+    turn: Option<Turn>,
     due: Instant,
     /// The soonest that it may be listed again, even for a node that waits. `None` while it is being listed.
     rested: Option<Instant>,
@@ -73,7 +74,13 @@ struct Namespace {
 
 impl Counter {
     pub fn new(client: Client) -> Self {
-        Self { client, namespaces: BTreeMap::new(), lists: JoinSet::new(), next_routine: Instant::now() }
+        Self {
+            client,
+            namespaces: BTreeMap::new(),
+            lists: JoinSet::new(),
+            next_routine: Instant::now(),
+            rule: Rule::Fewest,
+        }
     }
 
     /// Forgets the censuses that are no longer wanted. A workload without one is counted as if it were awaited.
@@ -83,7 +90,6 @@ impl Counter {
         }
         let now = Instant::now();
         for probes in asked.values() {
-            let turn = turn(probes.awaited.len());
             for workload in &probes.workloads {
                 let namespace = self.namespaces.entry(namespace_of(workload).to_owned()).or_insert(Namespace {
                     workloads: BTreeSet::new(),
@@ -95,7 +101,7 @@ impl Counter {
                 namespace.workloads.insert(workload.clone());
                 if probes.awaited.contains(workload) || !censuses.contains_key(workload) {
                     namespace.awaited.insert(workload.clone());
-                    namespace.turn = Some(namespace.turn.map_or(turn, |had| turn.min(had)));
+                    namespace.turn = Some(Turn::new(probes.awaited.len(), namespace.turn));
                 }
             }
         }
@@ -108,18 +114,17 @@ impl Counter {
         });
     }
 
-    /// The next list, and from when it may start. One that is due goes first, so awaited lists cannot starve the others.
+    /// The next list, and from when it may start. A routine one goes first, since those are rationed anyway.
     fn next_list(&self) -> Option<(Instant, Need, &str)> {
         let now = Instant::now();
         let lists = self.namespaces.iter().filter_map(|(name, namespace)| {
             let rested = namespace.rested?.max(now);
-            Some(if namespace.awaited.is_empty() {
-                (namespace.due.max(rested).max(self.next_routine), namespace.due, Need::Routine, name)
-            } else {
-                (rested, namespace.turn.unwrap_or(now), Need::Awaited, name)
+            Some(match namespace.turn {
+                Some(turn) => (rested, Need::Awaited, self.rule.rank(turn), name),
+                None => (namespace.due.max(rested).max(self.next_routine), Need::Routine, (0, namespace.due), name),
             })
         });
-        lists.min().map(|(start, _, need, name)| (start, need, &**name))
+        lists.min().map(|(start, need, _, name)| (start, need, &**name))
     }
 
     /// Resolves with the next censuses that are still wanted.
@@ -142,8 +147,9 @@ impl Counter {
     fn start(&mut self, name: String, need: Need) {
         let Some(namespace) = self.namespaces.get_mut(&name) else { return };
         namespace.rested = None;
-        if need == Need::Routine {
-            self.next_routine = Instant::now() + SPACING;
+        match need {
+            Need::Routine => self.next_routine = Instant::now() + SPACING,
+            Need::Awaited => self.rule = self.rule.next(),
         }
         let selected = if need == Need::Awaited { &namespace.awaited } else { &namespace.workloads };
         self.lists.spawn(count(self.client.clone(), name, need, selected.clone(), namespace.workloads.clone()));

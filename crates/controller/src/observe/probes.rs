@@ -22,9 +22,11 @@ use tokio::{
     time::{Instant, sleep_until},
 };
 
-use super::turn::turn;
+use super::turn::{Rule, Turn};
 
-const MOST_IN_FLIGHT: usize = 4;
+const MOST_IN_FLIGHT: usize = 8;
+/// How many lists of PodDisruptionBudgets one look has in flight. Each costs a connection.
+const BUDGET_LISTS: usize = 2;
 /// Between two looks that no rollout is waiting for, so that thousands of held Nodes are a trickle of requests.
 const SPACING: Duration = Duration::from_millis(100);
 /// How long the Nodes of one namespace share a list of its PodDisruptionBudgets.
@@ -37,8 +39,8 @@ type Budgets = Arc<Mutex<HashMap<Text, (Instant, Vec<PodBudget>)>>>;
 pub(crate) struct Prober {
     client: Client,
     wanted: HashMap<Text, Probe>,
-    /// In the order of their turns.
-    urgent: VecDeque<(Text, Instant)>,
+    urgent: HashMap<Text, Turn>,
+    rule: Rule,
     /// The one that has been due longest is first.
     routine: VecDeque<Text>,
     next_routine: Instant,
@@ -61,7 +63,8 @@ impl Prober {
         Self {
             client,
             wanted: HashMap::new(),
-            urgent: VecDeque::new(),
+            urgent: HashMap::new(),
+            rule: Rule::Fewest,
             routine: VecDeque::new(),
             next_routine: Instant::now(),
             in_flight: HashSet::new(),
@@ -81,8 +84,7 @@ impl Prober {
         let due_at = |node: &Text, probe: Probe| {
             surveys.get(node).filter(|survey| answers(survey, probe)).map(|survey| survey.at + probe.period())
         };
-        let (now, earlier) = (Timestamp::now(), self.urgent.drain(..).collect::<HashMap<_, _>>());
-        let (mut urgent, mut routine) = (Vec::new(), Vec::new());
+        let (now, earlier, mut routine) = (Timestamp::now(), std::mem::take(&mut self.urgent), Vec::new());
         for probes in asked.values() {
             let due = probes.nodes.iter().filter(|&(node, &probe)| {
                 wanted[node] == probe
@@ -90,24 +92,24 @@ impl Prober {
                     && !self.in_flight.contains(node)
             });
             let (awaited, others): (Vec<_>, Vec<_>) = due.partition(|(_, probe)| probe.is_urgent());
-            let turn = turn(awaited.len());
-            urgent.extend(
-                awaited
-                    .into_iter()
-                    .map(|(node, _)| (node.clone(), earlier.get(node).map_or(turn, |had| turn.min(*had)))),
-            );
+            let turn = |node| Turn::new(awaited.len(), earlier.get(node).copied());
+            self.urgent.extend(awaited.iter().map(|&(node, _)| (node.clone(), turn(node))));
             routine.extend(others);
         }
-        urgent.sort_by_key(|(_, turn)| *turn);
         routine.sort_by_cached_key(|&(node, &probe)| (due_at(node, probe), probe == Probe::Held));
-        (self.urgent, self.routine) = (urgent.into(), routine.into_iter().map(|(node, _)| node.clone()).collect());
+        self.routine = routine.into_iter().map(|(node, _)| node.clone()).collect();
         self.wanted = wanted;
     }
 
     fn start_due(&mut self) {
         while self.in_flight.len() < MOST_IN_FLIGHT {
-            let node = match self.urgent.pop_front() {
-                Some((node, _)) => node,
+            let first = self.urgent.iter().min_by_key(|(_, turn)| self.rule.rank(**turn));
+            let node = match first.map(|(node, _)| node.clone()) {
+                Some(node) => {
+                    self.urgent.remove(&node);
+                    self.rule = self.rule.next();
+                    node
+                }
                 None if Instant::now() < self.next_routine => return,
                 None => {
                     let Some(node) = self.routine.pop_front() else { return };
@@ -152,7 +154,7 @@ async fn look(client: &Client, node: &str, probe: Probe, shared: &Budgets) -> Re
         let keep = if probe.is_urgent() { BUDGETS_KEEP } else { BUDGETS_KEEP_ROUTINE };
         let namespaces: BTreeSet<_> = pods.iter().map(|pod| pod.meta.namespace.clone()).collect();
         let lists = stream::iter(namespaces).map(|namespace| budgets_of(client, namespace, keep, shared));
-        budgets = (lists.buffered(MOST_IN_FLIGHT).try_concat().await)
+        budgets = (lists.buffered(BUDGET_LISTS).try_concat().await)
             .map_err(|error| format!("cannot list the PodDisruptionBudgets of its pods: {error}"))?;
     }
     // Without them the node merely keeps its turn until it times out.
