@@ -26,17 +26,22 @@ pub fn fingerprint(op: &Op) -> u64 {
             }
         }
         Op::PatchLargeStatus(text) => {
-            return fingerprint(&Op::PatchStatus(serde_json::from_str(text).unwrap_or_default()));
+            let pieces = text.split('"').skip_while(|piece| *piece != "/status");
+            pieces.filter(|piece| !is_time(piece)).for_each(|piece| piece.hash(&mut hasher));
         }
         Op::Delete { .. } | Op::Evict { .. } => {}
     }
     hasher.finish()
 }
 
+fn is_time(text: &str) -> bool {
+    // A failed parse allocates its error, and few strings end as a time does.
+    text.ends_with('Z') && text.parse::<Timestamp>().is_ok()
+}
+
 fn hash(value: &Value, hasher: &mut impl Hasher) {
     match value {
-        // A failed parse allocates its error, and few strings end as a time does.
-        Value::String(text) if text.ends_with('Z') && text.parse::<Timestamp>().is_ok() => {}
+        Value::String(text) if is_time(text) => {}
         Value::Array(items) => {
             items.len().hash(hasher);
             for item in items {

@@ -96,7 +96,7 @@ impl Sender {
             }
             Op::PatchLargeStatus(text) => {
                 let empty = Patch::<()>::Json(json_patch::Patch::default());
-                Ok(requests.patch_subresource("status", name, &patch, &empty)?.map(|_| text.clone().into_bytes()))
+                Ok(requests.patch_subresource("status", name, &patch, &empty)?.map(|_| text.as_bytes().to_vec()))
             }
             Op::Delete { version } => requests.delete(name, &only_if(Some(version.to_string()), None)),
             Op::Evict { uid } => requests.evict(

@@ -12,7 +12,7 @@ use nodedrift_engine::{
         stamp,
     },
     decide::{Grace, Judgement, Judgements, judge},
-    model::cloud::Query,
+    model::cloud::{Query, Reading},
     observe::Snapshot,
     write::{Event, EventReason, Write},
 };
@@ -59,13 +59,15 @@ impl Judging {
         }
     }
 
-    pub fn touch_query(&mut self, query: &Query) {
-        self.dirty.extend(
-            self.judgements
-                .iter()
-                .filter(|(_, judgement)| judgement.queries.contains(query))
-                .map(|(name, _)| name.clone()),
-        );
+    /// Call it before the reading is in the snapshot. Every launch has all machines listed again, and few have changed.
+    pub fn touch_query(&mut self, snapshot: &Snapshot, query: &Query, reading: &Reading) {
+        let before = snapshot.clouds.readings.get(query);
+        let concerned = self.judgements.iter().filter(|(name, judgement)| {
+            let is_news = |(before, claim)| reading.is_news(before, query.cloud, claim);
+            judgement.queries.contains(query)
+                && (!judgement.unsure.is_empty() || before.zip(snapshot.claims.get(name)).is_none_or(is_news))
+        });
+        self.dirty.extend(concerned.map(|(name, _)| name.clone()));
     }
 
     /// Whether the claim's conditions say what its judgement does, so that nothing is left to do.

@@ -44,7 +44,7 @@ pub enum StartError {
     Listen(std::net::SocketAddr, std::io::Error),
 }
 
-/// Runs until `stop`. The client must have its own retries turned off.
+/// Runs until `stop`. The client must not retry by itself.
 pub async fn run(client: Client, config: Config, stop: CancellationToken) -> Result<(), StartError> {
     let listener = http::listen(config.listen).await.map_err(|error| StartError::Listen(config.listen, error))?;
     let address = listener.local_addr().map_err(|error| StartError::Listen(config.listen, error))?;
@@ -116,7 +116,7 @@ impl Controller {
                 (edits, claims) = self.edits.next() => self.on_edits_placed(&edits, claims),
                 Some(reading) = self.versions.recv() => self.on_version(reading),
                 (query, reading) = self.poller.next() => {
-                    self.judging.touch_query(&query);
+                    self.judging.touch_query(&self.index.snapshot, &query, &reading);
                     self.index.snapshot.clouds.readings.insert(query, reading);
                 }
                 (node, survey) = self.prober.next() => self.on_survey(node, survey),

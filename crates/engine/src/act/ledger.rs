@@ -14,7 +14,7 @@ pub(crate) fn write(policy: &Policy, status: &DriftPolicyStatus) -> Option<Write
         return (status.rollout != policy.status.rollout)
             .then(|| Write::merge(Purpose::Ledger, Target::ConfigMap, &policy.meta, patch));
     }
-    let patch = || to_text(&guarded(&policy.meta, [add(&["status"], &status)]));
+    let patch = || to_text(&guarded(&policy.meta, [add(&["status"], &status)])).into();
     (*status != policy.status)
         .then(|| Write::new(Purpose::Ledger, Target::Policy(policy.meta.name.clone()), Op::PatchLargeStatus(patch())))
 }

@@ -3,7 +3,7 @@
 use std::{collections::HashMap, fmt, time::Duration};
 
 use jiff::Timestamp;
-use nodedrift_api::{Labels, Text};
+use nodedrift_api::{Claim, Labels, Text};
 
 use super::image::{Definition, GalleryVersion, is_name};
 use crate::value::{MissingInput, MissingKind, MissingReason};
@@ -172,6 +172,23 @@ pub struct Reading {
     /// When the first page was asked for.
     pub at: Timestamp,
     pub result: Result<Listing, String>,
+}
+
+impl Reading {
+    /// Whether the checks of a claim can tell this reading of a list from the one before.
+    pub fn is_news(&self, before: &Self, cloud: &Cloud, claim: &Claim) -> bool {
+        // They go by whether a list is later than the launch.
+        if before.at.min(self.at).as_second() <= claim.launched_at().as_second() {
+            return true;
+        }
+        match (&self.result, &before.result, (cloud.locate)(&claim.provider_id.to_lowercase())) {
+            (Ok(Listing::Machines(now)), Ok(Listing::Machines(before)), Location::Listed(_, key)) => {
+                // The longer a machine is missing, the more that means.
+                now.get(&key).is_none_or(|machine| before.get(&key) != Some(machine))
+            }
+            (now, before, _) => now != before,
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -52,7 +52,7 @@ pub enum Op {
     /// A JSON patch of the status subresource.
     PatchStatus(json_patch::Patch),
     /// The same, as JSON text. One plan may hold the ledger of every policy, and a tree is far larger.
-    PatchLargeStatus(String),
+    PatchLargeStatus(Box<str>),
     Delete {
         version: u64,
     },

@@ -154,6 +154,33 @@ fn a_vm_that_is_not_listed_yet_goes_by_its_claim_for_five_minutes() {
 }
 
 #[test]
+fn a_list_of_vms_that_is_no_news_to_a_claim_leaves_its_judgement_as_it_is() {
+    let (old, new, mut skipped) = (image("1.0.0"), image("2.0.0"), 0);
+    let lists = [None, Some(&*old), Some(&*new)];
+    for (first, second) in lists.iter().flat_map(|first| lists.map(|second| (*first, second))) {
+        for age in [-5, 10, 400] {
+            let mut world = on_azure(&new);
+            let launched = world.snapshot.claims[&"a".into()].launched_at();
+            let mut judge_with = |image, seconds| {
+                list_vms(&mut world, image);
+                let mut readings = world.snapshot.clouds.readings.iter_mut();
+                let (_, reading) = readings.find(|(query, _)| matches!(query.subject, Subject::Machines(_))).unwrap();
+                reading.at = launched + jiff::SignedDuration::from_secs(seconds);
+                let reading = reading.clone();
+                world.judge();
+                (reading, world.judgements[&"a".into()].clone())
+            };
+            let ((before, judged), (after, judged_again)) = (judge_with(first, age), judge_with(second, age + 300));
+            if !after.is_news(&before, &nodedrift_azure::CLOUD, &world.snapshot.claims[&"a".into()]) {
+                assert_eq!(judged, judged_again, "{first:?} at {age}, and then {second:?}");
+                skipped += 1;
+            }
+        }
+    }
+    assert_eq!(skipped, 4, "the same VM, in two lists from after its launch");
+}
+
+#[test]
 fn a_young_vm_that_leaves_the_list_keeps_its_finding() {
     let mut world = on_azure(&image("2.0.0"));
     list_vms(&mut world, Some(&image("1.0.0")));
