@@ -38,6 +38,11 @@ impl FairQueue {
         self.queued.take(&claim)
     }
 
+    /// Whether the queue is long, and the next claim is one of many in its class.
+    pub fn is_next_in_bulk(&self) -> bool {
+        self.len() > 100 && self.lanes.front().is_some_and(|(_, lane)| lane.len() > 5)
+    }
+
     pub fn len(&self) -> usize {
         self.queued.len()
     }

@@ -37,7 +37,7 @@ impl Series {
 #[derive(Default)]
 pub(super) struct Repeats {
     series: HashMap<(Target, Purpose), Series>,
-    /// When the writer last had no room.
+    /// When the writer was last too busy for a long queue.
     pub busy_at: Option<Instant>,
 }
 

@@ -25,6 +25,8 @@ use crate::{
 };
 
 const MOST_IN_FLIGHT: usize = 16;
+/// What a large edit may take of that, so that a small one finds room at once.
+pub(crate) const MOST_IN_BULK: usize = 12;
 
 pub(crate) struct Done {
     pub write: Write,
@@ -66,8 +68,8 @@ impl Writer {
         self.in_flight.len() < self.limit && Instant::now() >= self.paused_until
     }
 
-    pub fn is_half_idle(&self) -> bool {
-        self.in_flight.len() <= self.limit / 2
+    pub fn in_flight(&self) -> usize {
+        self.in_flight.len()
     }
 
     pub fn is_idle(&self) -> bool {
@@ -113,7 +115,7 @@ impl Writer {
         }
         self.in_flight.insert(write.target.clone());
         self.backoffs.sent(&write);
-        if !self.has_room() {
+        if !self.has_room() || self.in_flight.len() >= MOST_IN_BULK {
             self.backoffs.repeats.busy_at = Some(Instant::now());
         }
         let sender = self.sender.clone();

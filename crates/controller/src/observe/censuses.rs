@@ -65,7 +65,7 @@ pub(crate) struct Counter {
 struct Namespace {
     workloads: BTreeSet<String>,
     awaited: BTreeSet<String>,
-    /// While any workload is awaited.
+    /// While any workload is awaited. A list uses it up.
     turn: Option<Turn>,
     due: Instant,
     /// The soonest that it may be listed again, even for a node that waits. `None` while it is being listed.
@@ -146,7 +146,7 @@ impl Counter {
 
     fn start(&mut self, name: String, need: Need) {
         let Some(namespace) = self.namespaces.get_mut(&name) else { return };
-        namespace.rested = None;
+        (namespace.rested, namespace.turn) = (None, None);
         match need {
             Need::Routine => self.next_routine = Instant::now() + SPACING,
             Need::Awaited => self.rule = self.rule.next(),

@@ -1,7 +1,7 @@
 //! What the loop does with each thing that it hears.
 
 use jiff::Timestamp;
-use nodedrift_api::{ClassRef, Text, ledger::Phase};
+use nodedrift_api::{Claim, ClassRef, Text, ledger::Phase};
 use nodedrift_cluster::{Object, Touched, Update, feed_of, is_left_to_watch, version_in};
 use nodedrift_engine::{
     observe::{Feed, FeedState, Policy, Snapshot, Survey, timeline::Generation},
@@ -88,7 +88,7 @@ impl Controller {
             && let Some(history) = self.index.snapshot.classes.get_mut(&class)
         {
             history.timeline.lasted_until(&generation, claims);
-            self.reconsider_launches();
+            self.reconsider_launches(|claim| claim.class == class || claim.pool_ref().as_ref() == Some(&class));
         }
         self.unpark();
     }
@@ -100,7 +100,7 @@ impl Controller {
             }
         }
         self.edits.look(&self.index.snapshot);
-        self.reconsider_launches();
+        self.reconsider_launches(|_| true);
     }
 
     pub(super) fn on_survey(&mut self, node: Text, survey: Survey) {
@@ -137,9 +137,13 @@ impl Controller {
         self.planning.soon();
     }
 
-    fn reconsider_launches(&mut self) {
-        if self.leading {
-            self.index.snapshot.launches.keys().for_each(|name| self.judging.touch(Touched::Claim(name.clone())));
+    fn reconsider_launches(&mut self, is_concerned: impl Fn(&Claim) -> bool) {
+        if !self.leading {
+            return;
+        }
+        let snapshot = &self.index.snapshot;
+        for name in snapshot.launches.keys().filter(|name| snapshot.claims.get(name).is_some_and(&is_concerned)) {
+            self.judging.touch(Touched::Claim(name.clone()));
         }
     }
 

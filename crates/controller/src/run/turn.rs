@@ -15,7 +15,7 @@ use tracing::info;
 
 use super::state::Controller;
 use crate::{
-    act::queue::Source,
+    act::{queue::Source, writer::MOST_IN_BULK},
     decide::{
         judging::needs_write,
         planning::{Planning, is_urgent},
@@ -116,10 +116,12 @@ impl Controller {
             return;
         }
         self.poller.start_due();
-        // In a long queue, a few writes per wake-up cost much less than one each.
-        let gathering = self.queue.len() > 100 && self.planning.writes.is_empty() && !self.writer.is_half_idle();
-        while !gathering && self.writer.has_room() {
-            let has_claims = self.queue.len() > 0 && self.index.snapshot.is_live(&Feed::Claims);
+        // A few writes per wake-up cost much less than one each.
+        let bulk = if self.writer.in_flight() <= MOST_IN_BULK / 2 { MOST_IN_BULK } else { 0 };
+        while self.writer.has_room() {
+            let has_claims = self.queue.len() > 0
+                && self.index.snapshot.is_live(&Feed::Claims)
+                && (!self.queue.is_next_in_bulk() || self.writer.in_flight() < bulk);
             let goes_next = |write: &mut Write| {
                 !has_claims || self.next_source == Source::Plan || (is_urgent(write) && !self.writer.is_retry(write))
             };
