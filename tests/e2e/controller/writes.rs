@@ -2,7 +2,8 @@
 
 use futures::StreamExt;
 use nodedrift_testkit::{
-    AKS, Cluster, KWOK, cloud::Azure, condition, eventually, holds, karpenter::Karpenter, linger, paths,
+    AKS, Cluster, KWOK, SERVICE_ACCOUNT, cloud::Azure, condition, eventually, holds, karpenter::Karpenter, linger,
+    paths,
 };
 use serde_json::{Value, json};
 
@@ -191,4 +192,31 @@ async fn refused_writes_are_retried_slowly_and_go_through_in_the_end() {
     cluster.verdict("a", "True", "K8sVersionDrift").await;
     assert!(cluster.writes().iter().filter(|write| write.code >= 400).count() < 10);
     assert_eq!(controller.log().matches("denied by the test").count(), 1);
+}
+
+#[tokio::test]
+async fn a_claim_has_its_class_read_again_only_after_somebody_else_has_changed_it() {
+    let cluster = cluster().await;
+    cluster.add_class(AKS, "default", json!({})).await;
+    cluster.machine("a", AKS, "default").launch(&cluster).await;
+    let _controller = cluster.launcher().start().await;
+    let reads = || {
+        let requests = cluster.plane.audit(SERVICE_ACCOUNT).into_iter();
+        requests.filter(|request| request.verb == "list" && request.resource == AKS.plural).count()
+    };
+    let drift_and_cure = async || {
+        cluster.set_kubelet("a", "v1.20.7").await;
+        cluster.verdict("a", "True", "K8sVersionDrift").await;
+        cluster.set_kubelet("a", &cluster.version).await;
+        cluster.in_sync("a").await;
+    };
+    cluster.in_sync("a").await;
+    cluster.quiet().await;
+    let before = reads();
+    drift_and_cure().await;
+    assert_eq!(reads(), before);
+
+    cluster.patch(paths::CLAIMS, "a", json!({"metadata": {"labels": {"changed": "yes"}}})).await;
+    drift_and_cure().await;
+    assert_eq!(reads(), before + 1);
 }

@@ -219,3 +219,18 @@ fn only_a_name_that_a_deployment_could_have_made_selects_pods() {
         assert_eq!(template_hash(workload), hash, "{workload}");
     }
 }
+
+#[test]
+fn the_next_node_is_looked_at_while_the_last_is_verified() {
+    let (mut world, mut karpenter) = drifted(&[("a", 3)], &json!({}));
+    run_on(&mut world, "a-2", &[pod("db", &json!({}))]);
+    run_on(&mut world, "a-4", &[ailing("web", "ContainerCreating")]);
+    let asks_for_db =
+        |world: &mut World| world.roll().probes.values().any(|probes| probes.workloads.contains("shop/ReplicaSet/db"));
+    assert!(!asks_for_db(&mut world));
+
+    karpenter.run(&mut world, 30);
+    let phases: Vec<_> = world.ledger().slots.iter().map(|slot| slot.phase).collect();
+    assert_eq!((phases, waits(&mut world)), (vec![Phase::Verifying], vec!["MaxUnavailable"; 2]));
+    assert!(asks_for_db(&mut world));
+}
