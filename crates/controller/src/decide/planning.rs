@@ -102,10 +102,9 @@ impl Planning {
     /// Plans for the policies that wait for a plan of their own. What was planned for the others stands.
     pub fn run_partial(&mut self, snapshot: &Snapshot, judgements: &Judgements, observations: &Observations) {
         let Some((policies, _)) = self.partial.take() else { return };
-        let PartialPlan { writes, probes, covers } =
+        let PartialPlan { writes, probes, coverage } =
             act::plan_for(&policies, snapshot, judgements, observations, Timestamp::now());
-        // An eviction does not tell whose it is.
-        self.writes.retain(|write| !covers.contains(&write.target) && write.purpose != Purpose::Evict);
+        self.writes.retain(|write| !coverage.includes(write));
         writes.into_iter().rev().for_each(|write| self.writes.push_front(write));
         self.probes.extend(probes);
     }

@@ -1,5 +1,5 @@
 //! Counts the pods of the workloads that the last plan asked about, one namespace at a time. Those that a node is
-//! waiting for go first, and the others are a trickle however many there are.
+//! waiting for are listed without a pause, and the others are a trickle however many there are.
 
 use std::{
     collections::{BTreeMap, BTreeSet, HashMap},

@@ -4,7 +4,7 @@
 //! stored; hand-offs, gates and repairs are derived from the *stored* ledgers only. So nothing is
 //! done to a node before its slot is on record, and any replica can carry on from any point.
 
-use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::Timestamp;
 use nodedrift_api::{Claim, GroupKind, Text, policy::DriftPolicyStatus};
@@ -13,11 +13,17 @@ use super::{avoid, gate, handoff, ledger, prepare, provider_hash, repair, stops}
 use crate::{
     decide::{
         Judgements,
-        rollout::{Wait, eligibility, fleet::Fleet, scheduler, share::Share, slot, status},
+        rollout::{
+            Wait, eligibility,
+            fleet::Fleet,
+            scheduler,
+            share::{Coverage, Share},
+            slot, status,
+        },
     },
     karpenter::{gate::Gate, handoff::HandOff},
     observe::{Ask, ControllerConfigMap, Feed, Observations, ProbesByAsker, Snapshot},
-    write::{Target, Write},
+    write::{Purpose, Target, Write},
 };
 
 #[derive(Clone, Debug, Default)]
@@ -44,8 +50,7 @@ pub struct Plan {
 pub struct PartialPlan {
     pub writes: Vec<Write>,
     pub probes: ProbesByAsker,
-    /// What an earlier plan wanted written to these no longer holds.
-    pub covers: HashSet<Target>,
+    pub coverage: Coverage,
 }
 
 /// Half a picture would look like deleted policies and vanished nodes.
@@ -85,8 +90,10 @@ pub fn plan_for(
     let lone_hosts = snapshot.config_map.as_ref().map(ControllerConfigMap::lone_hosts);
     let fleet = Fleet::new(snapshot, judgements, observations, lone_hosts.as_ref(), now);
     let share = Share::of(&fleet, policies);
-    let Plan { writes, probes, .. } = plan_share(&fleet, &share);
-    PartialPlan { writes, probes, covers: share.targets().collect() }
+    let (Plan { mut writes, probes, .. }, coverage) = (plan_share(&fleet, &share), share.coverage(&fleet));
+    // A pause of everything is copied to every pool and policy.
+    writes.retain(|write| write.purpose != Purpose::Stop || coverage.includes(write));
+    PartialPlan { writes, probes, coverage }
 }
 
 fn plan_share<'a>(fleet: &Fleet<'a>, share: &Share<'_, 'a>) -> Plan {

@@ -5,8 +5,12 @@ use std::collections::BTreeSet;
 use foldhash::HashSet;
 use nodedrift_api::{Claim, Text};
 
-use super::{fleet::Fleet, scope::PolicyScope};
-use crate::{karpenter::Pool, observe::ClassState, write::Target};
+use super::{drain, fleet::Fleet, scope::PolicyScope};
+use crate::{
+    karpenter::Pool,
+    observe::ClassState,
+    write::{Purpose, Target, Write},
+};
 
 pub(crate) struct Share<'f, 'a> {
     pub scopes: Vec<&'f PolicyScope<'a>>,
@@ -41,13 +45,36 @@ impl<'f, 'a> Share<'f, 'a> {
         Self { pools: pools.collect(), scopes, claims }
     }
 
-    pub fn targets(&self) -> impl Iterator<Item = Target> {
-        let policies = self.scopes.iter().map(|scope| Target::Policy(scope.policy.meta.name.clone()));
-        let pools = self.pools.iter().map(|(_, pool)| Target::Pool(pool.meta.name.clone()));
-        let claims = self
-            .claims
-            .iter()
-            .flat_map(|claim| [Target::Claim(claim.meta.name.clone()), Target::Node(claim.node_name.clone())]);
-        policies.chain(pools).chain(claims)
+    pub fn coverage(&self, fleet: &Fleet) -> Coverage {
+        let node = |claim: &&Claim| Some(&fleet.snapshot.node_of(claim)?.meta.name);
+        let mut objects = HashSet::default();
+        objects.extend(self.scopes.iter().map(|scope| Target::Policy(scope.policy.meta.name.clone())));
+        objects.extend(self.pools.iter().map(|(_, pool)| Target::Pool(pool.meta.name.clone())));
+        objects.extend(self.claims.iter().map(|claim| Target::Claim(claim.meta.name.clone())));
+        for node in self.claims.iter().filter_map(node) {
+            objects.insert(Target::Node(node.clone()));
+            objects.extend(fleet.observations.pods(node).into_iter().flat_map(|(_, pods)| pods).map(drain::target));
+        }
+        let in_pools = self.pools.iter().flat_map(|(_, pool)| fleet.claims_in(&pool.meta.name));
+        Coverage { objects, holds: in_pools.filter_map(node).cloned().collect() }
+    }
+}
+
+/// What a plan for a share decides.
+#[derive(Clone, Debug, Default)]
+pub struct Coverage {
+    objects: HashSet<Target>,
+    /// A gate rests on the holds of every Node in its pool, whichever policy governs them.
+    holds: HashSet<Text>,
+}
+
+impl Coverage {
+    /// If so, such a write of an earlier plan must not be sent any more.
+    pub fn includes(&self, write: &Write) -> bool {
+        match (write.purpose, &write.target) {
+            (Purpose::Hold | Purpose::Protect, Target::Node(node)) => self.holds.contains(node),
+            (Purpose::Avoid, _) => false,
+            (_, target) => self.objects.contains(target),
+        }
     }
 }

@@ -63,10 +63,12 @@ impl World {
             let part = act::plan_for(&only, &self.snapshot, &self.judgements, observations, self.clock());
             for write in &part.writes {
                 assert!(whole.writes.contains(write), "only a part has {write:?}");
+                assert!(part.coverage.includes(write), "an earlier plan's write would outlive {write:?}");
             }
-            for write in whole.writes.iter().filter(|write| part.covers.contains(&write.target)) {
-                let moves = matches!(write.purpose, Purpose::Gate | Purpose::Handoff | Purpose::Ledger);
-                assert!(!moves || part.writes.contains(write), "a part lacks {write:?}");
+            for write in whole.writes.iter().filter(|write| part.coverage.includes(write)) {
+                // The end of a preparation, or of a repair whose claim is gone, can wait for the whole plan.
+                let can_wait = matches!((write.purpose, &write.target), (Purpose::Repair, Target::Node(_)));
+                assert!(can_wait || part.writes.contains(write), "a part lacks {write:?}");
             }
             assert!(part.probes.iter().all(|(asker, probes)| whole.probes.get(asker) == Some(probes)));
         }
