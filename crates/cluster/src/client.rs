@@ -3,6 +3,7 @@
 //! hyper lets a connection's read buffer grow to 400 KB, and kube has no setting for that. Every pooled connection
 //! carries a large list sooner or later. With 5,000 nodes those buffers took 8 MB at rest, and 22 MB in a wide rollout.
 
+use hyper_timeout::TimeoutConnector;
 use hyper_util::{
     client::legacy::{self, connect::HttpConnector},
     rt::{TokioExecutor, TokioTimer},
@@ -22,11 +23,12 @@ pub fn lean_client(mut config: Config) -> kube::Result<Client> {
     }
     let mut tcp = HttpConnector::new();
     tcp.enforce_http(false);
-    tcp.set_connect_timeout(config.connect_timeout);
+    let mut tls = TimeoutConnector::new(config.rustls_https_connector_with_connector(tcp)?);
+    tls.set_connect_timeout(config.connect_timeout);
     let connections = legacy::Client::builder(TokioExecutor::new())
         .pool_timer(TokioTimer::new())
         .http1_max_buf_size(BUFFER)
-        .build(config.rustls_https_connector_with_connector(tcp)?);
+        .build(tls);
     let service = ServiceBuilder::new()
         .layer(config.base_uri_layer())
         .option_layer(config.auth_layer()?)

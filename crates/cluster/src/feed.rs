@@ -16,10 +16,10 @@ use crate::{error::Error, kinds::Served, reads, scope::Scope, slim::Slim};
 /// A page of Nodes is held three times over while it is decoded, and that is our peak memory.
 const PAGE: u32 = 100;
 
-/// How often a watch is resumed, until it has been steady again. The first tries may be given idle connections that
-/// broke along with the watch's own.
-const MOST_RESUMES: u32 = 5;
-const STEADY: Duration = Duration::from_secs(10);
+/// How long we try to resume a watch. The first tries may be given idle connections that broke along with its own.
+const RESUME_FOR: Duration = Duration::from_secs(2);
+/// Only after this long is it resumed again. That is longer than a try can take to fail.
+const STEADY: Duration = Duration::from_mins(1);
 const RESUME_AFTER: Duration = Duration::from_millis(100);
 const PAGE_TIMEOUT: Duration = Duration::from_mins(1);
 /// Also how long a connection can be dead before we notice.
@@ -123,14 +123,14 @@ impl Source {
             _ => (Api::all_with(self.client.clone(), resource), config),
         };
         let mut events = watcher(api, config).boxed();
-        let (mut listing, mut resumes, mut broke) = (true, 0, Instant::now());
+        let (mut listing, mut broke) = (true, None::<Instant>);
         while listing || !self.scope.once {
             let grace = if listing { PAGE_TIMEOUT } else { Duration::MAX };
             let next = tokio::time::timeout(grace, events.next()).await.map_err(|_| Error::TimedOut(grace))?;
             let Some(next) = next else { break };
             if next.as_ref().is_err_and(is_broken_connection) {
-                (resumes, broke) = (if broke.elapsed() > STEADY { 1 } else { resumes + 1 }, Instant::now());
-                if resumes <= MOST_RESUMES {
+                broke.take_if(|broke| broke.elapsed() > STEADY);
+                if broke.get_or_insert_with(Instant::now).elapsed() < RESUME_FOR {
                     sleep(RESUME_AFTER).await;
                     continue;
                 }

@@ -1,4 +1,4 @@
-//! What is read on demand instead of being watched. Every read has a deadline.
+//! What is read on demand instead of being watched. Every read gives up on a server that falls silent.
 
 use std::{fmt, pin::pin, time::Duration};
 
@@ -21,6 +21,8 @@ use crate::{
 };
 
 const TIMEOUT: Duration = Duration::from_secs(30);
+/// Before Kubernetes 1.33, the server encodes the whole of a list before it sends any.
+const UNPAGED_TIMEOUT: Duration = Duration::from_mins(1);
 const PAGE: u32 = 500;
 
 /// Every page of a list. kube pages only inside its watcher.
@@ -47,11 +49,12 @@ async fn visit<T: View>(
     mut params: ListParams,
     mut visit: impl FnMut(T),
 ) -> Result<(), Error> {
+    let patience = if params.limit.is_some() { TIMEOUT } else { UNPAGED_TIMEOUT };
     loop {
         let request = requests.list(&params).map_err(kube::Error::BuildRequest)?;
-        let (mut answer, mut items) = (pin!(within(TIMEOUT, client.request_stream(request)).await?), Items::default());
+        let (mut answer, mut items) = (pin!(within(patience, client.request_stream(request)).await?), Items::default());
         loop {
-            let bytes = within(TIMEOUT, answer.fill_buf().map_err(kube::Error::ReadEvents)).await?;
+            let bytes = within(patience, answer.fill_buf().map_err(kube::Error::ReadEvents)).await?;
             let length = bytes.len();
             if length == 0 {
                 break;
@@ -111,8 +114,8 @@ pub async fn visit_pods(client: &Client, namespace: &str, selector: &str, show: 
     visit(client, requests, ListParams::default().labels(selector).limit(PAGE), show).await
 }
 
-/// The PodDisruptionBudgets of one namespace, from the API server's cache. They only tell us what not to try: it is the
-/// server that enforces them.
+/// The PodDisruptionBudgets of one namespace. They come from the API server's cache, which may lag by a moment, because
+/// each Node needs several such lists and a consistent one waits up to 100 ms for etcd.
 pub async fn pod_budgets(client: &Client, namespace: &str) -> Result<Vec<PodBudget>, Error> {
     let api = Api::<PodDisruptionBudget>::namespaced(client.clone(), namespace);
     Ok(within(TIMEOUT, api.list(&ListParams::default().match_any())).await?.into_iter().map(PodBudget::from).collect())
