@@ -90,6 +90,8 @@ async fn the_gate_survives_helm_and_both_kinds_of_apply() {
     let bed = Bed::new(1).await;
     let cluster = &bed.cluster;
     bed.gate().await;
+    // A second write gives up our ownership of the budgets, and the policy's status does not wait for it.
+    bed.budgets_become(bed.budgets().await).await;
     let manifest = |budgets: Value| {
         let mut pool = Karpenter::pool("general", KWOK, 1);
         pool["spec"]["disruption"]["budgets"] = budgets;
