@@ -73,10 +73,10 @@ async fn prometheus_scrapes_both_replicas_and_every_alert_and_panel_works() {
     let groups = prometheus.ask("rules", "").await.unwrap()["groups"].take();
     let rules: Vec<_> =
         groups.as_array().unwrap().iter().flat_map(|group| group["rules"].as_array().unwrap()).collect();
-    assert!(
-        rules.iter().all(|rule| rule["health"] == "ok" && !rule.to_string().contains("error expanding template")),
-        "{groups}"
-    );
+    for rule in &rules {
+        assert!(rule["health"] == "ok", "{} is {}: {}", rule["name"], rule["health"], rule["lastError"]);
+        assert!(!rule.to_string().contains("error expanding template"), "{rule}");
+    }
     assert_eq!(
         rules.iter().map(|rule| rule["name"].as_str()).collect::<BTreeSet<_>>().len(),
         14,

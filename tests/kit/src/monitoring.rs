@@ -44,14 +44,14 @@ pub struct Prometheus {
 }
 
 impl Prometheus {
-    /// With the project's rules, but for their waiting times. It scrapes the ports in `targets`.
+    /// With the project's rules, and a copy of them that does not wait. It scrapes the ports in `targets`.
     pub fn start(cluster: &Cluster, port: u16, targets: &[u16], alertmanager: Option<&Alertmanager>) -> Self {
         let rules = read("config/monitoring/rules.yaml");
         let eager: Vec<_> = rules.lines().filter(|line| !line.trim().starts_with("for:")).collect();
-        let files = [
-            cluster.file("rules.yaml", &rules),
-            cluster.file("eager.yaml", eager.join("\n").replace("> 86400", "> 1")),
-        ];
+        // The label keeps the copies' series apart. If two groups write one series, a delay puts its samples out of
+        // order, and Prometheus calls the rule unhealthy.
+        let eager = eager.join("\n").replace("> 86400", "> 1").replace("labels: {", "labels: {copy: eager, ");
+        let files = [cluster.file("rules.yaml", &rules), cluster.file("eager.yaml", eager)];
         let at = |ports: &[u16]| json!([{"targets": ports.iter().map(|port| format!("127.0.0.1:{port}")).collect::<Vec<_>>()}]);
         let config = json!({
             "global": {"scrape_interval": "1s", "evaluation_interval": "1s"},
