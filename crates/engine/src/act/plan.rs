@@ -65,10 +65,12 @@ pub fn plan(snapshot: &Snapshot, judgements: &Judgements, observations: &Observa
     if !sees_everything(snapshot) {
         return Plan { writes: only_stop(&fleet), ..Plan::default() };
     }
-    let mut plan = plan_share(&fleet, &Share::everything(&fleet));
-    plan.writes.extend(gate::lift_stray_holds(&fleet));
+    let (mut plan, holds) = plan_share(&fleet, &Share::everything(&fleet));
     plan.writes.extend(repair::release_orphans(snapshot));
     plan.writes.extend(prepare::withdrawals(&fleet, &plan.waits, &plan.statuses));
+    // Last, since there may be thousands of each.
+    plan.writes.extend(holds);
+    plan.writes.extend(gate::lift_stray_holds(&fleet));
     plan.writes.extend(avoid::writes(&fleet, &plan.waits));
     plan.waits.extend(
         fleet.ungoverned.iter().map(|claim| (claim.meta.name.clone(), eligibility::without_policy(&fleet, claim))),
@@ -90,13 +92,16 @@ pub fn plan_for(
     let lone_hosts = snapshot.config_map.as_ref().map(ControllerConfigMap::lone_hosts);
     let fleet = Fleet::new(snapshot, judgements, observations, lone_hosts.as_ref(), now);
     let share = Share::of(&fleet, policies);
-    let (Plan { mut writes, probes, .. }, coverage) = (plan_share(&fleet, &share), share.coverage(&fleet));
+    let (Plan { mut writes, probes, .. }, holds) = plan_share(&fleet, &share);
+    let coverage = share.coverage(&fleet);
     // A pause of everything is copied to every pool and policy.
     writes.retain(|write| write.purpose != Purpose::Stop || coverage.includes(write));
+    writes.extend(holds);
     PartialPlan { writes, probes, coverage }
 }
 
-fn plan_share<'a>(fleet: &Fleet<'a>, share: &Share<'_, 'a>) -> Plan {
+/// The writes of holds on Nodes are returned apart, for the caller to put behind its own.
+fn plan_share<'a>(fleet: &Fleet<'a>, share: &Share<'_, 'a>) -> (Plan, Vec<Write>) {
     let (mut plan, mut holds) = (Plan::default(), Vec::new());
     plan.gates = gate::plan(fleet, share.pools.iter().copied(), &mut plan.writes, &mut holds, &mut plan.probes);
     for claim in share.claims.iter().filter(|claim| !claim.meta.deleting) {
@@ -123,9 +128,7 @@ fn plan_share<'a>(fleet: &Fleet<'a>, share: &Share<'_, 'a>) -> Plan {
         plan.waits.extend(waits);
     }
     plan.writes.extend(prepare::requests(fleet, &plan.waits));
-    // Last, since there may be thousands.
-    plan.writes.extend(holds);
-    plan
+    (plan, holds)
 }
 
 /// What is safe while some feed is down: every open gate shuts, and a hand-off is taken back if its policy is stopped,

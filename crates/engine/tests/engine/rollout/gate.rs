@@ -1,7 +1,14 @@
 //! The gate and its holds, against a model of Karpenter.
 
 use super::fleets::{entry, gated, held, set_budgets};
-use nodedrift_engine::{commands::cleanup, decide::rollout::WaitReason, observe::Feed};
+use nodedrift_api::names;
+use nodedrift_engine::{
+    act,
+    commands::cleanup,
+    decide::rollout::WaitReason,
+    observe::{Feed, Observations},
+    write::Purpose,
+};
 use serde_json::{Value, json};
 
 use super::karpenter::{Karpenter, budgets};
@@ -30,6 +37,22 @@ fn it_lets_through_only_the_chosen_node_even_if_we_die_with_it_open() {
         (karpenter.started.len(), budgets(&world, "a"), held(&world).len()),
         (3, json!([{"nodes": "100"}, entry("0")]), 0)
     );
+}
+
+#[test]
+fn a_forgotten_cordon_is_lifted_before_the_many_holds_are_placed() {
+    let (mut world, _) = gated(&json!({}));
+    world.roll();
+    for node in held(&world) {
+        world.annotate(Feed::Nodes, &node, &json!({names::HELD: null, names::karpenter::DO_NOT_DISRUPT: null}));
+    }
+    let cordoned = json!({"metadata": {"annotations": {names::CORDONED: "a-repair"}}, "spec": {"unschedulable": true}});
+    world.merge(Feed::Nodes, "host", &cordoned);
+    world.merge(Feed::Nodes, "host", &json!({"status": {"conditions": [{"type": "Ready", "status": "True"}]}}));
+    let plan = act::plan(&world.snapshot, &world.judgements, &Observations::default(), world.clock());
+    let purposes = plan.writes.iter().map(|write| write.purpose);
+    let on_nodes: Vec<_> = purposes.filter(|purpose| matches!(purpose, Purpose::Cordon | Purpose::Hold)).collect();
+    assert_eq!(on_nodes, [Purpose::Cordon, Purpose::Hold, Purpose::Hold]);
 }
 
 #[test]
