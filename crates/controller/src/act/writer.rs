@@ -32,6 +32,8 @@ pub(crate) struct Done {
     pub write: Write,
     /// The server's answer, if it took the write.
     pub answer: Option<String>,
+    /// A claim's resource version after the write.
+    pub version: Option<u64>,
 }
 
 pub(crate) struct Writer {
@@ -138,18 +140,22 @@ impl Writer {
             return std::future::pending().await;
         };
         self.in_flight.remove(&write.target);
+        let version = match (&write.target, &result) {
+            (Target::Claim(_), Ok(answer)) => version_in(answer),
+            _ => None,
+        };
         let verdict = match &result {
-            Ok(answer) => {
-                self.accepted(&mut write, answer);
+            Ok(_) => {
+                self.accepted(&mut write, version);
                 WriteResult::Ok
             }
             Err(error) => self.failed(&write, error),
         };
         self.metrics.wrote(write.purpose, verdict, took);
-        Done { write, answer: result.ok() }
+        Done { write, answer: result.ok(), version }
     }
 
-    fn accepted(&mut self, write: &mut Write, answer: &str) {
+    fn accepted(&mut self, write: &mut Write, version: Option<u64>) {
         debug!(object = %write.target, purpose = %write.purpose, "wrote");
         self.limit = (self.limit + 1).min(MOST_IN_FLIGHT);
         self.backoffs.accepted(write, Instant::now());
@@ -160,7 +166,7 @@ impl Writer {
         // Admission took the whole change out, so no watch event will follow.
         if let Target::Claim(name) = &write.target
             && is_left_to_watch(write)
-            && self.unechoed.get(name).copied() == version_in(answer)
+            && self.unechoed.get(name).copied() == version
         {
             self.unechoed.remove(name);
         }

@@ -2,7 +2,7 @@
 
 use jiff::Timestamp;
 use nodedrift_api::{Claim, ClassRef, Text, ledger::Phase};
-use nodedrift_cluster::{Object, Touched, Update, feed_of, is_left_to_watch, version_in};
+use nodedrift_cluster::{Object, Touched, Update, feed_of, is_left_to_watch};
 use nodedrift_engine::{
     observe::{Feed, FeedState, Policy, Snapshot, Survey, timeline::Generation},
     write::{Purpose, Target},
@@ -180,7 +180,7 @@ impl Controller {
         }
     }
 
-    pub(super) fn on_done(&mut self, Done { write, answer }: Done) {
+    pub(super) fn on_done(&mut self, Done { write, answer, version }: Done) {
         let is_patch = write.op.is_patch();
         let feed = feed_of(&write.target);
         let claim = if let Target::Claim(name) = &write.target { self.index.snapshot.claims.get(name) } else { None };
@@ -198,7 +198,7 @@ impl Controller {
                 .for_each(|event| self.record_event(&write.target, uid.as_ref(), write.purpose, event));
         }
         if let (Target::Claim(name), Purpose::Condition | Purpose::Stamp) = (&write.target, write.purpose) {
-            self.freshness.wrote(name, answer.as_deref().and_then(version_in));
+            self.freshness.wrote(name, version);
         }
         let touched = match feed.zip(object) {
             Some((feed, object)) if is_patch => self.index.fold(&feed, object, Timestamp::now()),
