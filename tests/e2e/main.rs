@@ -3,6 +3,7 @@
 
 mod cli;
 mod cloud;
+mod connections;
 mod controller;
 mod faults;
 mod host;

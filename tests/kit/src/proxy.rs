@@ -7,6 +7,7 @@ use std::sync::{
 
 use parking_lot::Mutex;
 use tokio::{
+    io::{AsyncReadExt, AsyncWriteExt},
     net::{TcpListener, TcpStream},
     sync::watch,
     task::JoinSet,
@@ -21,6 +22,14 @@ pub enum Link {
     Stalled,
 }
 
+/// How a client reaches the server.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Entry {
+    Direct,
+    /// It sends HTTP's `CONNECT` first.
+    Tunnel,
+}
+
 pub struct Proxy {
     pub port: u16,
     link: watch::Sender<Link>,
@@ -31,6 +40,15 @@ pub struct Proxy {
 
 impl Proxy {
     pub async fn to(port: u16) -> Self {
+        Self::start(port, Entry::Direct).await
+    }
+
+    /// An HTTP proxy, which leads to this port whatever it is asked for.
+    pub async fn tunnel_to(port: u16) -> Self {
+        Self::start(port, Entry::Tunnel).await
+    }
+
+    async fn start(port: u16, entry: Entry) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").await.expect("loopback is up");
         let own = listener.local_addr().expect("it is bound").port();
         let (link, state) = watch::channel(Link::Up);
@@ -40,7 +58,7 @@ impl Proxy {
         task.spawn(async move {
             while let Ok((client, _)) = listener.accept().await {
                 if refusals.fetch_update(SeqCst, SeqCst, |left| left.checked_sub(1)).is_err() {
-                    shared.lock().spawn(relay(client, port, state.clone()));
+                    shared.lock().spawn(relay(client, port, entry, state.clone()));
                 }
             }
         });
@@ -58,7 +76,14 @@ impl Proxy {
     }
 }
 
-async fn relay(mut client: TcpStream, port: u16, mut link: watch::Receiver<Link>) -> Option<()> {
+async fn relay(mut client: TcpStream, port: u16, entry: Entry, mut link: watch::Receiver<Link>) -> Option<()> {
+    if entry == Entry::Tunnel {
+        let mut request = Vec::new();
+        while !request.ends_with(b"\r\n\r\n") {
+            request.push(client.read_u8().await.ok()?);
+        }
+        client.write_all(b"HTTP/1.1 200 OK\r\n\r\n").await.ok()?;
+    }
     let mut server = TcpStream::connect(("127.0.0.1", port)).await.ok()?;
     client.set_nodelay(true).and_then(|()| server.set_nodelay(true)).ok()?;
     let mut copying = std::pin::pin!(tokio::io::copy_bidirectional(&mut client, &mut server));
