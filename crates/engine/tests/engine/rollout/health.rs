@@ -21,6 +21,11 @@ fn run_on(world: &mut World, node: &str, pods: &[Value]) {
     world.workload.pods.insert(node.to_owned(), pods.to_vec());
 }
 
+fn daemon(mut pod: Value) -> Value {
+    pod["metadata"]["ownerReferences"][0]["kind"] = "DaemonSet".into();
+    pod
+}
+
 #[test]
 fn pods_that_fail_on_the_new_node_cost_that_node_alone() {
     for (reason, seconds, cause) in [
@@ -60,15 +65,12 @@ fn what_is_not_the_nodes_doing_halts_nothing() {
         pod["metadata"]["labels"]["controller-revision-hash"] = revision.into();
         pod
     };
-    let daemon = |mut pod: Value| {
-        pod["metadata"]["ownerReferences"][0]["kind"] = "DaemonSet".into();
-        pod
-    };
     for (what, before, after) in [
         ("broken before", ailing("db", CRASH), Some(ailing("db", CRASH))),
         ("a daemon that was broken before", daemon(ailing("db", CRASH)), Some(daemon(ailing("db", CRASH)))),
         ("a finished Job", pod("batch", &json!({})), Some(job("Succeeded"))),
         ("a scale-down", pod("db", &json!({})), None),
+        ("a daemon that is not meant for the new node", daemon(pod("db", &json!({}))), None),
         ("a new ReplicaSet", pod("db", &json!({})), Some(ailing("db-2", CRASH))),
         ("a daemon's deploy", daemon(pod("db", &json!({}))), Some(daemon(revised(ailing("db", CRASH), "2")))),
     ] {
@@ -113,12 +115,28 @@ fn pods_that_find_no_node_keep_the_turn_until_somebody_resumes() {
 fn a_daemon_that_crashes_fails_a_node_that_is_no_canary_unless_workloads_are_not_watched() {
     for enabled in [true, false] {
         let (mut world, mut karpenter) = drifted(&[("a", 2)], &json!({"health": {"workloads": {"enabled": enabled}}}));
-        for (node, mut pod) in [("a-1", pod("cni", &json!({}))), ("a-3", ailing("cni", CRASH))] {
-            pod["metadata"]["ownerReferences"][0]["kind"] = "DaemonSet".into();
-            run_on(&mut world, node, &[pod]);
-        }
+        run_on(&mut world, "a-1", &[daemon(pod("cni", &json!({})))]);
+        run_on(&mut world, "a-3", &[daemon(ailing("cni", CRASH))]);
         karpenter.run(&mut world, 60);
         assert_eq!(state(&world, "Halted").1.contains("DaemonSet/cni crashes on a-3"), enabled);
+    }
+}
+
+#[test]
+fn a_daemon_that_comes_late_to_the_new_node_and_crashes_fails_it() {
+    for (rollout, late_in) in [(json!({}), Phase::Verifying), (json!({"canary": {"soak": "1h"}}), Phase::Soaking)] {
+        let (mut world, mut karpenter) = drifted(&[("a", 2)], &rollout);
+        run_on(&mut world, "a-1", &[daemon(pod("cni", &json!({})))]);
+        run_on(&mut world, "a-3", &[]);
+        let waits = (0..10).any(|_| {
+            karpenter.run(&mut world, 10);
+            world.ledger().slots.iter().any(|slot| slot.claim == "a-1" && slot.phase == late_in)
+        });
+        assert!(waits, "a-1 was never in {late_in:?}");
+        run_on(&mut world, "a-3", &[daemon(ailing("cni", CRASH))]);
+        karpenter.run(&mut world, 10);
+        assert!(state(&world, "Halted").1.contains("DaemonSet/cni crashes on a-3"), "{late_in:?}");
+        assert_eq!(karpenter.started, ["a-1"]);
     }
 }
 

@@ -40,12 +40,14 @@ pub(super) fn soaking(cx: Context, slot: &Slot, node: &Node, is_sure: bool) -> S
             }),
         };
     };
-    // A pod that is new since then, as after an update of its DaemonSet, only has to become Ready.
+    // A pod that is new since then, as after an update of its DaemonSet, only has to become Ready and not crash.
     let broke =
         |pod: &&Pod| began.daemons_ready.get(&*pod.meta.name).is_some_and(|since| pod.ready_since != Some(*since));
     let end = soak_end(cx, slot);
     if let Some(pod) = daemons.clone().find(broke) {
         Step::Halt(HaltReason::CanaryFailed, format!("DaemonSet pod {} on {name} did not stay Ready", pod.full_name()))
+    } else if let Some(crash) = workloads::crashing_daemon(cx.ledger, daemons.clone()) {
+        Step::Halt(HaltReason::CanaryFailed, crash)
     } else if is_sure && listed_at >= end && unready.is_none() && cx.scope.queries.were_asked_since(end) {
         Step::Cured
     } else {

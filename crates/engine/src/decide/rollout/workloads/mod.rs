@@ -4,6 +4,6 @@ mod recovery;
 mod review;
 mod watch;
 
-pub(super) use recovery::{Recovery, is_excused, recovery};
+pub(super) use recovery::{Recovery, crashing_daemon, is_excused, recovery};
 pub(super) use review::{review, trouble};
 pub(super) use watch::{ask_for_censuses, baselines, bytes, release, watch};

@@ -18,7 +18,7 @@ use crate::{
     },
 };
 
-/// How long a controller gets to make a new pod, before a missing one is taken for a scale-down.
+/// How long a controller gets to make a new pod, before a missing one is taken to be no longer wanted.
 const SETTLE: SignedDuration = SignedDuration::from_secs(10);
 /// How often a workload is counted while a node waits for it to recover.
 const RECOUNT: SignedDuration = SignedDuration::from_secs(2);
@@ -35,6 +35,21 @@ fn only_grows(watched: &WatchedWorkload, tally: &Tally, slot: &Slot) -> bool {
         && tally.ailing.values().all(|ailing| ailing.symptom == Symptom::Unready && ailing.since > slot.since)
 }
 
+/// Whether a pod that was missing at that time may merely not have been made yet.
+fn may_yet_come(slot: &Slot, at: Timestamp) -> bool {
+    slot.phase == Phase::Verifying && at < slot.since + SETTLE
+}
+
+/// Says which of the watched DaemonSets crashes on the node, if one does.
+pub(crate) fn crashing_daemon<'a>(ledger: &Ledger, daemons: impl Iterator<Item = &'a Pod>) -> Option<String> {
+    let mut watched =
+        daemons.filter_map(|pod| Some((workload_of(pod).filter(|name| ledger.workloads.contains_key(name))?, pod)));
+    watched.find_map(|(name, pod)| {
+        let crash = Ailing::of(pod).filter(|ailing| ailing.symptom == Symptom::Crashing)?;
+        Some(crash.describe(&name, &pod.node_name))
+    })
+}
+
 pub(crate) enum Recovery {
     Done,
     Waiting(Option<String>),
@@ -48,9 +63,7 @@ fn by_census(name: &str, watched: &WatchedWorkload, census: Option<&Census>, slo
         Ok(tally) if watched.worse_since.is_some() && !only_grows(watched, tally, slot) => {
             Recovery::Waiting(tally.ailing.iter().next_back().map(|(node, ailing)| ailing.describe(name, node)))
         }
-        Ok(tally) if tally.ready < watched.ready && slot.phase == Phase::Verifying && *at < slot.since + SETTLE => {
-            Recovery::Waiting(slot.note.clone())
-        }
+        Ok(tally) if tally.ready < watched.ready && may_yet_come(slot, *at) => Recovery::Waiting(slot.note.clone()),
         Ok(_) => Recovery::Done,
     }
 }
@@ -83,7 +96,7 @@ pub(crate) fn recovery(
     let node = successor.and_then(|name| fleet.snapshot.node_of(fleet.snapshot.claims.get(&name.into())?));
     if let (Some(node), true) = (node, ran.keys().any(|name| is_daemon_set(name))) {
         probes.want(node, Probe::Pods);
-        let Some((_, pods)) = fleet.observations.pods(&node.meta.name).filter(|(at, _)| *at >= since) else {
+        let Some((at, pods)) = fleet.observations.pods(&node.meta.name).filter(|(at, _)| *at >= since) else {
             return Recovery::Waiting(slot.note.clone());
         };
         let daemons = pods.iter().filter(|pod| pod.is_daemon() && !is_excused(ledger, slot, pod));
@@ -95,6 +108,10 @@ pub(crate) fn recovery(
             } else {
                 Recovery::Waiting(Some(ailing.describe(&name, &node.meta.name)))
             };
+        }
+        let is_absent = |name: &str| pods.iter().all(|pod| workload_of(pod).as_deref() != Some(name));
+        if may_yet_come(slot, at) && ran.keys().any(|name| is_daemon_set(name) && is_absent(name)) {
+            return Recovery::Waiting(slot.note.clone());
         }
     }
     pending.map_or(Recovery::Done, Recovery::Waiting)
