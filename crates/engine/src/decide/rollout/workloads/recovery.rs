@@ -40,7 +40,7 @@ fn may_yet_come(slot: &Slot, at: Timestamp) -> bool {
     slot.phase == Phase::Verifying && at < slot.since + SETTLE
 }
 
-/// Says which of the watched DaemonSets crashes on the node, if one does.
+/// Describes the crash, if one of these pods belongs to a watched DaemonSet and crashes.
 pub(crate) fn crashing_daemon<'a>(ledger: &Ledger, daemons: impl Iterator<Item = &'a Pod>) -> Option<String> {
     let mut watched =
         daemons.filter_map(|pod| Some((workload_of(pod).filter(|name| ledger.workloads.contains_key(name))?, pod)));
