@@ -23,6 +23,8 @@ async fn an_edit_is_listed_and_its_rollback_brings_the_claims_back_in_sync() {
     let (class, before) = ("aksnodeclass/default", cluster.get(&AKS.path(), "default").await["spec"].take());
     patch(&cluster, class, "alice", r#"{"spec": {"maxPods": 50, "tags": {"team": "blue"}}}"#).await;
     cluster.verdict("host", "True", "NodeClassDrift").await;
+    // A launch within moments of an edit may rightly be Unknown.
+    cluster.quiet().await;
     cluster.machine("canary", AKS, "default").launch(&cluster).await;
     cluster.in_sync("canary").await;
     let writes = cluster.quiet().await.len();

@@ -98,7 +98,8 @@ async fn an_edit_before_install_is_unknown_until_the_operator_settles_it() {
 #[tokio::test]
 async fn an_unknown_kind_is_picked_up_late_and_survives_changes_of_its_crd() {
     let cluster = cluster().await;
-    let _controller = cluster.launcher().start().await;
+    // Once the grace is spent, each new cause of a missing input is another write.
+    let _controller = cluster.launcher().set("INPUT_GRACE", "30s").start().await;
     cluster.machine("early", TOY, "toy").launch(&cluster).await;
     assert_has(
         &cluster.verdict("early", "Unknown", "NodeClassNotFound").await,
@@ -130,8 +131,7 @@ async fn an_unknown_kind_is_picked_up_late_and_survives_changes_of_its_crd() {
     })
     .await;
     cluster.in_sync("a").await;
-    // Unknown, and back, if the relists outlast the one second of grace that tests give.
-    assert!(status_writes().await <= before + 4);
+    assert_eq!(status_writes().await, before);
     assert!(!json!(cluster.list(paths::EVENTS).await).to_string().contains("NodeClassDrift"));
 
     cluster.edit_class(Kind { version: "v2", ..TOY }, "toy", json!({"mode": "slow"})).await;

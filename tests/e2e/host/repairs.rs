@@ -58,10 +58,7 @@ fn a_real_kubelet_is_upgraded_and_given_all_eleven_settings() {
         assert_eq!(sample["spec"]["kubelet"].as_object().unwrap().len(), 11);
         cluster.edit_class(HOST, "hosts", json!({"kubelet": sample["spec"]["kubelet"]})).await;
         cluster.verdict(claim, "True", "KubeletConfigDrift").await;
-        assert_has(
-            &cluster.cli(&["explain", NODE]).await.exits(0),
-            &["- kubelet.podMaxPids: -1", "waiting (NoPolicy)"],
-        );
+        assert_has(&host.explains("waiting (NoPolicy)").await, &["- kubelet.podMaxPids: -1"]);
         cluster.add_policy("hosts", json!({"action": "Remediate", "rollout": {"canary": {"soak": "1s"}}})).await;
         cluster.until(paths::POLICIES, "hosts", |policy| condition(policy, "InSync")["status"] == "True").await;
         back_in_service(&host).await;

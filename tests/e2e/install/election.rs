@@ -1,12 +1,17 @@
 //! Leader election: never two writers.
 
-use nodedrift_testkit::{AKS, Cluster, Controller, Link, Proxy, eventually, holds, linger, paths};
+use nodedrift_testkit::{AKS, Cluster, Controller, Link, Proxy, SERVICE_ACCOUNT, eventually, holds, linger, paths};
 use serde_json::json;
 
 use crate::{cluster, controller::fleet};
 
 async fn holder(cluster: &Cluster) -> serde_json::Value {
     cluster.get(paths::LEASES, "nodedrift").await["spec"]["holderIdentity"].take()
+}
+
+fn lists(cluster: &Cluster, resource: &str) -> usize {
+    let requests = cluster.plane.audit(SERVICE_ACCOUNT);
+    requests.iter().filter(|request| request.verb == "list" && request.resource == resource).count()
 }
 
 async fn takes_over(standby: &Controller) {
@@ -21,20 +26,12 @@ async fn the_standby_is_warm_and_silent_and_takes_over() {
     assert!(!standby.leads().await && !standby.fetch("/metrics").await.unwrap().contains("nodedrift_nodeclaims"));
 
     // SIGTERM frees the Lease, so nobody has to wait for it to expire.
-    let (first, lists) = (holder(&cluster).await, || {
-        cluster
-            .plane
-            .audit(nodedrift_testkit::SERVICE_ACCOUNT)
-            .iter()
-            .filter(|r| r.verb == "list" && r.resource == "nodes")
-            .count()
-    });
-    let listed = lists();
+    let (first, listed) = (holder(&cluster).await, lists(&cluster, "nodes"));
     leader.stop().await;
     assert_ne!(holder(&cluster).await, first);
     takes_over(&standby).await;
     standby.reports(r#"nodedrift_nodeclaims{nodepool="",status="InSync"} 1"#).await;
-    assert_eq!(lists(), listed);
+    assert_eq!(lists(&cluster, "nodes"), listed);
 
     // After SIGKILL, what happens while nobody leads is still seen exactly.
     let third = cluster.launcher().start().await;
@@ -42,7 +39,10 @@ async fn the_standby_is_warm_and_silent_and_takes_over() {
     cluster.machine("before", AKS, "default").launch(&cluster).await;
     // With no leader to read the class, only whole seconds put a launch before an edit.
     linger(1.1).await;
+    let listed = lists(&cluster, "nodeclaims");
     cluster.edit_class(AKS, "default", json!({"maxPods": 50})).await;
+    // Its list of the claims is what puts a launch of the same second after the edit.
+    eventually(async || holds(lists(&cluster, "nodeclaims") > listed, "the standby has not placed the edit")).await;
     cluster.machine("after", AKS, "default").launch(&cluster).await;
     takes_over(&third).await;
     cluster.verdict("before", "True", "NodeClassDrift").await;
@@ -57,6 +57,8 @@ async fn a_leader_that_is_cut_off_stops_before_another_starts() {
     cluster.machine("a", AKS, "default").launch(&cluster).await;
     let cut_off = cluster.launcher().through(proxy.port).start().await;
     cluster.in_sync("a").await;
+    // A write that went into the stalled link would arrive when it is up again.
+    cluster.quiet().await;
     let standby = cluster.launcher().start().await;
 
     proxy.set(Link::Stalled);

@@ -1,7 +1,7 @@
 //! Two installs in one cluster: one acts, and the other says so.
 
 use nodedrift_testkit::{AKS, Cluster, Controller, eventually, holds, linger, paths, pool};
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::{assert_has, cluster, controller::fleet};
 
@@ -44,7 +44,8 @@ async fn a_second_install_stands_by_until_the_first_is_gone() {
     cluster.verdict("a", "True", "NodeClassDrift").await;
     linger(7.0).await;
     let writes = cluster.writes_of(SECOND);
-    assert!(writes.len() == 1 && writes[0].resource == "configmaps", "{writes:?}");
+    let taken = writes.iter().filter(|write| write.code < 300).count();
+    assert!(taken == 1 && writes.iter().all(|write| write.resource == "configmaps"), "{writes:?}");
     assert_eq!(second.log().matches("standing by").count(), 1);
 
     successor.stop().await;
@@ -150,7 +151,9 @@ async fn an_install_that_takes_over_inherits_the_pause() {
 
     first.stop().await;
     eventually(async || holds(pauses(&cluster).await == [true; 2], "the second install is not paused")).await;
-    linger(2.0).await;
+    let uid = cluster.get("/api/v1/namespaces/second/configmaps", "nodedrift").await["metadata"]["uid"].take();
+    let is_its_copy = |pool: &Value| pool["metadata"]["annotations"].to_string().contains(uid.as_str().unwrap());
+    cluster.until(paths::POOLS, "general", is_its_copy).await;
     assert_eq!(cluster.get(paths::POOLS, "general").await["metadata"]["generation"], shut["metadata"]["generation"]);
 
     cluster.cli(&["resume", "--all"]).await.exits(0);

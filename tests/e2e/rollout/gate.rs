@@ -82,7 +82,11 @@ async fn deleting_the_policy_removes_the_gate_and_says_what_that_releases() {
     bed.cluster.delete(paths::POLICIES, "prod").await;
     bed.karpenter.disrupts(1).await;
     assert_eq!(bed.budgets().await, json!([{"nodes": "100%"}]));
-    assert_has(&json!(bed.cluster.list(paths::EVENTS).await).to_string(), &["this releases 2 drifted nodes"]);
+    eventually(async || {
+        let events = json!(bed.cluster.list(paths::EVENTS).await).to_string();
+        holds(events.contains("this releases 2 drifted nodes"), &events)
+    })
+    .await;
 }
 
 #[tokio::test]

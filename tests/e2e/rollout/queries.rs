@@ -70,7 +70,9 @@ async fn a_series_keeps_nodes_from_starting_until_it_clears() {
     exporter.set(FAILING);
     let prometheus = Prometheus::start(&bed.cluster, port, &[bed.controller.port, exporter.port], None);
     prometheus.until("shop_errors", true).await;
-    bed.remediate(json!({"steps": [{"nodes": 1, "approval": "Manual"}], "health": health("shop_errors > 0")})).await;
+    // After a scrape that times out, the bare series would be gone for a moment, and that is healthy.
+    let health = health("last_over_time(shop_errors[1h]) > 0");
+    bed.remediate(json!({"steps": [{"nodes": 1, "approval": "Manual"}], "health": health})).await;
     bed.edit_class().await;
     bed.waiting("HealthCheckFailing", 2).await;
     query_is(&bed, "Failing", r#"job="nodedrift", service="cart"}"#).await;
@@ -78,7 +80,7 @@ async fn a_series_keeps_nodes_from_starting_until_it_clears() {
     prometheus.shows("Health queries", "prod").await;
     assert_nothing_started(&bed).await;
 
-    exporter.set("");
+    exporter.set(r#"shop_errors{service="cart"} 0"#);
     bed.waiting("AwaitingApproval", 1).await;
     assert_eq!(bed.karpenter.world().disrupted.len(), 1);
     for line in [r#"step{policy="prod"} 1"#, r#"step_nodes{policy="prod",state="Done"} 1"#] {

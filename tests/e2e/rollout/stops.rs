@@ -124,6 +124,7 @@ async fn a_halt_and_its_gate_outlive_a_restore_from_backup() {
     bed.edit_class().await;
     bed.cluster.until(paths::POLICIES, "prod", |policy| is_true(policy, "Halted")).await;
     bed.edit_rollout(json!({"nodeTimeout": null})).await;
+    bed.cluster.until(paths::POOLS, "general", |pool| pool["spec"]["disruption"]["budgets"][1]["nodes"] == "0").await;
     bed.cluster.quiet().await;
     bed.karpenter.set_frozen(false);
     drift(&bed).await;

@@ -9,8 +9,8 @@ use std::{
 use serde_json::{Value, json};
 
 use crate::{
-    Api, Launcher, Output, Request, cloud::Server, crds, eventually, holds, paths, plane::Plane, process::isolated,
-    repository, run, tool,
+    Api, Launcher, Output, Request, crds, eventually, holds, paths, plane::Plane, process::isolated, repository, run,
+    tool,
 };
 
 pub const NAMESPACE: &str = "nodedrift";
@@ -174,11 +174,24 @@ impl Cluster {
             .collect()
     }
 
+    /// Lets a second pass as the controller counts it, by its looks at the server's version, so that a controller that
+    /// gets no CPU is not taken to be at rest. Where it looks seldom, or none runs, this takes five seconds.
+    async fn controllers_second(&self) {
+        let looks = || self.plane.audit(SERVICE_ACCOUNT).iter().filter(|request| request.resource.is_empty()).count();
+        let before = looks();
+        for _ in 0..5 {
+            crate::linger(1.0).await;
+            if looks() >= before + 4 {
+                break;
+            }
+        }
+    }
+
     /// Waits until the controller has written nothing for a while, and returns its writes so far.
     pub async fn quiet(&self) -> Vec<Request> {
         eventually(async || {
             let before = self.writes().len();
-            crate::linger(1.0).await;
+            self.controllers_second().await;
             let writes = self.writes();
             holds(writes.len() == before, format_args!("still writing: {:?}", writes.last())).map(|()| writes)
         })
@@ -217,45 +230,8 @@ impl Cluster {
         .await
     }
 
-    /// Has admission refuse the controller's writes to these resources, until [`Self::allow_writes`].
-    pub async fn deny_writes(&self, group: &str, resources: &[&str]) {
-        let rule = json!({"apiGroups": [group], "apiVersions": ["*"], "resources": resources, "operations": ["*"]});
-        let validation = json!({"expression": format!("request.userInfo.username != '{SERVICE_ACCOUNT}'"), "message": "denied by the test"});
-        let spec = json!({"matchConstraints": {"resourceRules": [rule]}, "validations": [validation]});
-        self.create(&format!("{ADMISSION}policies"), json!({"metadata": {"name": "deny"}, "spec": spec})).await;
-        let spec = json!({"policyName": "deny", "validationActions": ["Deny"]});
-        self.create(&format!("{ADMISSION}policybindings"), json!({"metadata": {"name": "deny"}, "spec": spec})).await;
-        // The API server compiles policies once a second.
-        crate::linger(2.5).await;
-    }
-
-    /// Serves `routes` on loopback as the webhook `mutate`, which gets the controller's updates of this resource.
-    pub async fn mutate_writes(&self, group: &str, resource: &str, routes: axum::Router) -> Server {
-        let read = |name| std::fs::read_to_string(self.dir().join(name)).expect("the control plane wrote it");
-        let server = Server::start(routes, Some(&read("server.pem"))).await;
-        let webhook = json!({
-            "name": "mutate.example.com", "admissionReviewVersions": ["v1"], "sideEffects": "None",
-            "clientConfig": {"url": server.url, "caBundle": Self::bytes(read("ca.pem"))},
-            "rules": [{"apiGroups": [group], "apiVersions": ["*"], "resources": [resource], "operations": ["UPDATE"]}],
-            "matchConditions": [{"name": "ours", "expression": format!("request.userInfo.username == '{SERVICE_ACCOUNT}'")}],
-        });
-        let path = "/apis/admissionregistration.k8s.io/v1/mutatingwebhookconfigurations";
-        self.create(path, json!({"metadata": {"name": "mutate"}, "webhooks": [webhook]})).await;
-        // The API server learns of it through a watch.
-        crate::linger(1.5).await;
-        server
-    }
-
     /// As the API has bytes in JSON.
     pub fn bytes(text: String) -> Value {
         json!(k8s_openapi::ByteString(text.into_bytes()))
     }
-
-    pub async fn allow_writes(&self) {
-        for collection in ["policybindings", "policies"] {
-            self.delete(&format!("{ADMISSION}{collection}"), "deny").await;
-        }
-    }
 }
-
-const ADMISSION: &str = "/apis/admissionregistration.k8s.io/v1/validatingadmission";

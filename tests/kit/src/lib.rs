@@ -3,6 +3,7 @@
 //!
 //! Trouble here is a broken test bed, so it panics.
 
+mod admission;
 mod api;
 pub mod cloud;
 mod cluster;
