@@ -28,11 +28,10 @@ crds:
   # For clusters without Karpenter. An existing NodeClaim CRD is never touched.
   nodeClaim: false
 
-# Lets the controller put karpenter.sh/do-not-disrupt on Nodes. Without that, a policy's karpenter.gate stays shut
-# while any other drifted Node of the pool must wait its turn, and consolidation may remove a canary.
-# It also lets the controller set the taint nodedrift.dev/drifted:PreferNoSchedule, for rollout.avoidDrifted.
+# Lets the controller put karpenter.sh/do-not-disrupt on Nodes, which the gate needs to let one node through and not
+# the others. It also lets it set the taint nodedrift.dev/drifted:PreferNoSchedule, for rollout.avoidDrifted.
 gate:
-  enabled: false
+  enabled: true
 
 # Lets kubelet identities read kubelet settings, which the agent needs to report them.
 agent:
@@ -44,7 +43,7 @@ inPlaceRepair:
 
 rbac:
   create: true
-  # Narrows the role with a ValidatingAdmissionPolicy where RBAC cannot.
+  # Adds ValidatingAdmissionPolicies, which narrow the role where RBAC cannot, and refuse an uninstall that leaves a gate.
   admissionGuard: true
   # - {group: karpenter.kwok.sh, resource: kwoknodeclasses}
   extraNodeClasses: []
@@ -85,6 +84,8 @@ prometheus:
   existingSecret: ""
   tokenKey: token
   caKey: ""
+  # Each of its keys is sent as a header, such as X-Scope-OrgID or Authorization.
+  headersSecret: ""
 
 serviceMonitor:
   enabled: false
@@ -126,3 +127,6 @@ topologySpreadConstraints: []
 podLabels: {}
 podAnnotations: {}
 extraEnv: []
+# Such as a proxy that signs the requests to a managed Prometheus, and its volumes.
+extraContainers: []
+extraVolumes: []

@@ -85,6 +85,10 @@ rules:
   - apiGroups: [""]
     resources: [pods]
     verbs: [list]
+  # Karpenter says there why it cannot disrupt a node.
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [list]
   - apiGroups: [policy]
     resources: [poddisruptionbudgets]
     verbs: [list]
@@ -167,7 +171,7 @@ rules:
     verbs: [get, list, watch]
   - apiGroups: [""]
     resources: [nodes]
-    verbs: [list, watch]
+    verbs: [list, watch, patch]
   # For a canary's DaemonSet pods, and for draining.
   - apiGroups: [""]
     resources: [pods]
@@ -424,10 +428,12 @@ spec:
     # The taints that nodedrift must leave alone.
     - name: afterTaints
       expression: >-
-        variables.after.spec.?taints.orValue([])
+        variables.after.spec.?taints.orValue([]).filter(taint,
+        !(taint.key == 'nodedrift.dev/drifted' && taint.effect == 'PreferNoSchedule' && taint.?value.orValue('') == ''))
     - name: beforeTaints
       expression: >-
-        variables.before.spec.?taints.orValue([])
+        variables.before.spec.?taints.orValue([]).filter(taint,
+        !(taint.key == 'nodedrift.dev/drifted' && taint.effect == 'PreferNoSchedule' && taint.?value.orValue('') == ''))
   validations:
     - expression: >-
         variables.kind != 'NodeClaim' ||
@@ -446,6 +452,30 @@ spec:
       message: nodedrift may cordon only with inPlaceRepair.enabled
 ---
 apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: nodedrift-holds
+  labels:
+    app.kubernetes.io/instance: nodedrift
+    app.kubernetes.io/name: nodedrift
+    app.kubernetes.io/version: 0.2.0
+spec:
+  failurePolicy: Ignore
+  matchConstraints:
+    resourceRules:
+      - {apiGroups: [""], apiVersions: [v1], resources: [nodes], operations: [UPDATE]}
+  matchConditions:
+    - name: by-kubectl-annotate
+      expression: dyn(request.options).?fieldManager.orValue('') == 'kubectl-annotate'
+    - name: held-by-nodedrift
+      expression: oldObject.metadata.?annotations[?'nodedrift.dev/held'].hasValue()
+  validations:
+    - expression: object.metadata.?annotations != oldObject.metadata.?annotations
+      messageExpression: >-
+        'this changes nothing. nodedrift has put karpenter.sh/do-not-disrupt on the Node for now, and will take it off.
+        To keep it, run: kubectl annotate node ' + object.metadata.name + ' nodedrift.dev/held-'
+---
+apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding
 metadata:
   name: nodedrift
@@ -455,4 +485,16 @@ metadata:
     app.kubernetes.io/version: 0.2.0
 spec:
   policyName: nodedrift
+  validationActions: [Deny]
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: nodedrift-holds
+  labels:
+    app.kubernetes.io/instance: nodedrift
+    app.kubernetes.io/name: nodedrift
+    app.kubernetes.io/version: 0.2.0
+spec:
+  policyName: nodedrift-holds
   validationActions: [Deny]

@@ -212,8 +212,10 @@ spec:
                     type: object
                 type: object
                 x-kubernetes-validations:
-                - message: each operator must be In or NotIn with values, or Exists or DoesNotExist
-                  rule: "!has(self.matchExpressions) || self.matchExpressions.all(e, e.operator == 'In' || e.operator == 'NotIn' ? has(e.values) : e.operator == 'Exists' || e.operator == 'DoesNotExist')"
+                - message: >-
+                    each operator must be In or NotIn with at least one value, or Exists or
+                    DoesNotExist
+                  rule: "!has(self.matchExpressions) || self.matchExpressions.all(e, e.operator == 'In' || e.operator == 'NotIn' ? has(e.values) && size(e.values) > 0 : e.operator == 'Exists' || e.operator == 'DoesNotExist')"
             type: object
         required:
         - spec

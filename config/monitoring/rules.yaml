@@ -84,7 +84,7 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: NodePool {{ $labels.nodepool }} has lost its gate.
-          description: Karpenter replaces its drifted nodes whatever the policy says. The policy's Gated condition has the cause.
+          description: Only holds on its Nodes now bind Karpenter. The policy's Gated condition has the cause.
       - alert: NodeDriftGateRemoved
         expr: sum(increase(nodedrift_gates_restored_total[30m])) > 0
         labels: {severity: warning}

@@ -15,14 +15,14 @@ const NODES: usize = 5;
 
 pub async fn tell(binary: &Path) {
     heading("4. A bad edit, in a second cluster: a real scheduler, and stand-ins for Karpenter and the kubelets");
-    let mut cluster = Cluster::start(binary, &["gate.enabled=true"]).await;
+    let mut cluster = Cluster::start(binary, &[]).await;
     cluster.run_workloads().await;
     let (_controller, karpenter) = (cluster.launcher().start().await, Karpenter::stand_in(&cluster));
     karpenter.add_dynamic_pool("general", SMALL, json!({})).await;
     cluster.add_workload(Workload::deployment("web", NODES)).await;
     cluster.ready_pods("web", NODES).await;
     let first = karpenter.settled("general", NODES).await;
-    let policy = json!({"action": "Remediate", "karpenter": {"gate": true}, "rollout": {"canary": {"soak": "3s"}}});
+    let policy = json!({"action": "Remediate", "rollout": {"canary": {"soak": "3s"}}});
     cluster.add_policy("prod", policy).await;
     cluster.until(paths::POLICIES, "prod", |policy| is_true(policy, "Gated") && is_true(policy, "InSync")).await;
     println!("{NODES} nodes run the Deployment web, under the DriftPolicy prod");

@@ -6,9 +6,10 @@ use kube::{
     Config,
     config::{KubeConfigOptions, Kubeconfig},
 };
-use nodedrift_cluster::{Index, Observer, Scope, lean_client};
+use nodedrift_cluster::{Error, Index, Observer, Scope, lean_client};
 use nodedrift_engine::observe::{Feed, FeedState, Snapshot};
 use nodedrift_testkit::{Cluster, Link, Proxy, eventually, holds};
+use serde_json::json;
 
 use crate::BINARY;
 
@@ -59,4 +60,34 @@ async fn a_watch_that_cannot_be_resumed_is_reported_down_however_slowly_it_fails
 
     proxy.set(Link::Up);
     eventually(async || holds(nodes() == Some(FeedState::Live), "the Nodes are not listed again")).await;
+}
+
+#[tokio::test]
+async fn the_wait_that_an_overloaded_server_names_in_a_header_is_kept() {
+    const FLOW_CONTROL: &str = "/apis/flowcontrol.apiserver.k8s.io/v1";
+    let cluster = Cluster::bare(BINARY, "kube-apiserver").await;
+    let limited =
+        json!({"nominalConcurrencyShares": 0, "borrowingLimitPercent": 0, "limitResponse": {"type": "Reject"}});
+    let level = json!({"metadata": {"name": "none"}, "spec": {"type": "Limited", "limited": limited}});
+    cluster.create(&format!("{FLOW_CONTROL}/prioritylevelconfigurations"), level).await;
+    let rule = json!({
+        "subjects": [{"kind": "User", "user": {"name": "shed"}}],
+        "nonResourceRules": [{"verbs": ["*"], "nonResourceURLs": ["*"]}],
+    });
+    let spec = json!({"priorityLevelConfiguration": {"name": "none"}, "matchingPrecedence": 2, "rules": [rule]});
+    cluster.create(&format!("{FLOW_CONTROL}/flowschemas"), json!({"metadata": {"name": "shed"}, "spec": spec})).await;
+
+    let proxy = Proxy::tunnel_to(cluster.plane.port).await;
+    for proxy_url in [None, Some(format!("http://127.0.0.1:{}", proxy.port).parse().unwrap())] {
+        let mut config = config(&cluster).await;
+        (config.proxy_url, config.auth_info.impersonate) = (proxy_url, Some("shed".to_owned()));
+        let client = lean_client(config).unwrap();
+        // The server still takes one request at a time.
+        let refused = async || {
+            let answers = futures::future::join_all((0..20).map(|_| client.apiserver_version())).await;
+            answers.into_iter().find_map(Result::err).map(Error::from).ok_or("all were served".to_owned())
+        };
+        let error = eventually(refused).await;
+        assert!(error.code() == Some(429) && error.retry_after() >= Some(Duration::from_secs(1)), "{error}");
+    }
 }

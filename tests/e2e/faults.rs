@@ -127,7 +127,7 @@ impl Bed {
         self.hetzner.change(2, "/public_net/firewalls", json!([]));
         self.launch(cluster.machine("stale-kubelet", AKS, "steady").kubelet(&cluster.old_version())).await;
         self.karpenter.add_pool("pool", 4).await;
-        cluster.add_policy("prod", json!({"selector": {"matchLabels": {"karpenter.sh/nodepool": "pool"}}, "action": "Remediate", "rollout": {"maxUnavailable": 2}})).await;
+        cluster.add_policy("prod", json!({"selector": {"matchLabels": {"karpenter.sh/nodepool": "pool"}}, "action": "Remediate", "rollout": {"maxUnavailable": 2, "canary": {"nodes": 0}}})).await;
     }
 
     /// In a second of its own: a launch within moments of an edit may rightly be Unknown.

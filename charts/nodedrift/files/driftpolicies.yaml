@@ -142,15 +142,15 @@ spec:
                     type: object
                 type: object
               karpenter:
-                default:
-                  gate: false
+                default: {}
                 description: How far the policy binds Karpenter.
                 properties:
                   gate:
-                    default: false
                     description: |-
                       Also binds the replacements that Karpenter starts for drift that it finds itself, through one
                       extra budget on each pool. Without it, Karpenter replaces those whatever this policy says.
+                      Default true under Remediate, and false under Observe.
+                    nullable: true
                     type: boolean
                 type: object
               paused:
@@ -196,13 +196,15 @@ spec:
                       evicted pods avoid them.
                     type: boolean
                   canary:
-                    description: Cures a few nodes first, and goes on only if they stay healthy.
+                    description: |-
+                      Cures a few nodes first, and goes on only if they stay healthy. Without `steps`, the default is
+                      one node for ten minutes.
                     nullable: true
                     properties:
                       nodes:
-                        description: How many nodes go first. Default 1.
+                        description: How many nodes go first. Default 1, and 0 sends no canary.
                         format: int32
-                        minimum: 1.0
+                        minimum: 0.0
                         nullable: true
                         type: integer
                       soak:
@@ -434,8 +436,10 @@ spec:
                     type: object
                 type: object
                 x-kubernetes-validations:
-                - message: each operator must be In or NotIn with values, or Exists or DoesNotExist
-                  rule: "!has(self.matchExpressions) || self.matchExpressions.all(e, e.operator == 'In' || e.operator == 'NotIn' ? has(e.values) : e.operator == 'Exists' || e.operator == 'DoesNotExist')"
+                - message: >-
+                    each operator must be In or NotIn with at least one value, or Exists or
+                    DoesNotExist
+                  rule: "!has(self.matchExpressions) || self.matchExpressions.all(e, e.operator == 'In' || e.operator == 'NotIn' ? has(e.values) && size(e.values) > 0 : e.operator == 'Exists' || e.operator == 'DoesNotExist')"
             type: object
           status:
             description: What the controller last saw and did.

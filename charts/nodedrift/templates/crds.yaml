@@ -17,7 +17,8 @@
 {{- /* Only where there is none. */}}
 {{- if and .Values.crds.nodeClaim (not (.Capabilities.APIVersions.Has "karpenter.sh/v1")) }}
 {{- if not (lookup "apiextensions.k8s.io/v1" "CustomResourceDefinition" "" "nodeclaims.karpenter.sh") }}
-{{- $annotations := $keep }}
+{{- /* Once it is served it is left out, which must not count as out of sync. */}}
+{{- $annotations := merge (dict "argocd.argoproj.io/compare-options" "IgnoreExtraneous") $keep }}
 {{- /*
 For Helm itself it is a hook. A hook is not part of the release, so no upgrade, rollback or uninstall can touch
 the CRD, not even after Karpenter's has taken its place. Helm never deletes a hook that is a CRD, but Argo CD does.

@@ -6,6 +6,9 @@
 {{- if and $prometheus.caKey (not $prometheus.existingSecret) }}
 {{- fail "prometheus.caKey needs prometheus.existingSecret" }}
 {{- end }}
+{{- if and $prometheus.headersSecret (not $prometheus.url) }}
+{{- fail "prometheus.headersSecret needs prometheus.url" }}
+{{- end }}
 {{- if gt (len (compact (list $azure.workloadIdentity.clientId $azure.managedIdentity.enabled $azure.existingSecret))) 1 }}
 {{- fail "set only one of azure.workloadIdentity, azure.managedIdentity and azure.existingSecret" }}
 {{- end }}
@@ -65,6 +68,9 @@ spec:
             {{- if and $prometheus.existingSecret $prometheus.tokenKey }}
             - --prometheus-token-file=/etc/nodedrift/prometheus/token
             {{- end }}
+            {{- if $prometheus.headersSecret }}
+            - --prometheus-headers-dir=/etc/nodedrift/prometheus-headers
+            {{- end }}
             {{- if $prometheus.caKey }}
             - --prometheus-ca-file=/etc/nodedrift/prometheus/ca.crt
             {{- end }}
@@ -114,7 +120,8 @@ spec:
             capabilities: {drop: [ALL]}
           resources:
             {{- toYaml .Values.resources | nindent 12 }}
-      {{- if or .Values.profiles $prometheus.existingSecret }}
+          {{- $mounts := or .Values.profiles $prometheus.existingSecret $prometheus.headersSecret }}
+          {{- if $mounts }}
           volumeMounts:
             {{- if .Values.profiles }}
             - {name: profiles, mountPath: /etc/nodedrift/profiles, readOnly: true}
@@ -122,7 +129,22 @@ spec:
             {{- if $prometheus.existingSecret }}
             - {name: prometheus, mountPath: /etc/nodedrift/prometheus, readOnly: true}
             {{- end }}
+            {{- if $prometheus.headersSecret }}
+            - {name: prometheus-headers, mountPath: /etc/nodedrift/prometheus-headers, readOnly: true}
+            {{- end }}
+          {{- end }}
+        {{- with .Values.extraContainers }}
+        {{- toYaml . | nindent 8 }}
+        {{- end }}
+      {{- if or $mounts .Values.extraVolumes }}
       volumes:
+        {{- with .Values.extraVolumes }}
+        {{- toYaml . | nindent 8 }}
+        {{- end }}
+        {{- with $prometheus.headersSecret }}
+        - name: prometheus-headers
+          secret: {secretName: {{ quote . }}}
+        {{- end }}
         {{- if .Values.profiles }}
         - name: profiles
           configMap: {name: {{ include "nodedrift.name" . }}-profiles}

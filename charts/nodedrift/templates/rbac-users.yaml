@@ -17,6 +17,10 @@ rules:
   - apiGroups: [""]
     resources: [pods]
     verbs: [list]
+  # Karpenter says there why it cannot disrupt a node.
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [list]
   - apiGroups: [policy]
     resources: [poddisruptionbudgets]
     verbs: [list]

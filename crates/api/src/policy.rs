@@ -159,7 +159,8 @@ pub struct Rollout {
         "message": "must be a number from 1, or a percentage from 1% to 100%; to stop, set spec.paused"
     }]))]
     pub max_unavailable: Option<IntOrString>,
-    /// Cures a few nodes first, and goes on only if they stay healthy.
+    /// Cures a few nodes first, and goes on only if they stay healthy. Without `steps`, the default is
+    /// one node for ten minutes.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub canary: Option<Canary>,
     /// Cures the nodes in growing batches, instead of `canary`. The rest follow the last step.
@@ -202,9 +203,9 @@ pub struct Rollout {
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
 pub struct Canary {
-    /// How many nodes go first. Default 1.
+    /// How many nodes go first. Default 1, and 0 sends no canary.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    #[schemars(range(min = 1))]
+    #[schemars(range(min = 0))]
     pub nodes: Option<i32>,
     /// How long each must stay Ready and in sync, its DaemonSet pods too. Default 10m.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -249,8 +250,9 @@ pub struct Drain {
 pub struct Karpenter {
     /// Also binds the replacements that Karpenter starts for drift that it finds itself, through one
     /// extra budget on each pool. Without it, Karpenter replaces those whatever this policy says.
-    #[serde(default)]
-    pub gate: bool,
+    /// Default true under Remediate, and false under Observe.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub gate: Option<bool>,
 }
 
 /// What the controller last saw and did.

@@ -6,6 +6,7 @@ pub(crate) const DURATION: &str = r"^([0-9]+(\.[0-9]+)?(ms|s|m|h))+$";
 /// The API server does not check a label selector inside a custom resource by itself.
 pub(crate) fn selector_rules() -> serde_json::Value {
     let rule = "!has(self.matchExpressions) || self.matchExpressions.all(e, \
-        e.operator == 'In' || e.operator == 'NotIn' ? has(e.values) : e.operator == 'Exists' || e.operator == 'DoesNotExist')";
-    serde_json::json!([{"rule": rule, "message": "each operator must be In or NotIn with values, or Exists or DoesNotExist"}])
+        e.operator == 'In' || e.operator == 'NotIn' ? has(e.values) && size(e.values) > 0 : \
+        e.operator == 'Exists' || e.operator == 'DoesNotExist')";
+    serde_json::json!([{"rule": rule, "message": "each operator must be In or NotIn with at least one value, or Exists or DoesNotExist"}])
 }

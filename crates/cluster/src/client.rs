@@ -8,8 +8,13 @@ use hyper_util::{
     client::legacy::{self, connect::HttpConnector},
     rt::{TokioExecutor, TokioTimer},
 };
-use kube::{Client, Config, client::ConfigExt};
-use tower::{BoxError, ServiceBuilder};
+use kube::{
+    Client, Config,
+    client::{ClientBuilder, ConfigExt},
+};
+use tower::{BoxError, ServiceBuilder, util::MapResultLayer};
+
+use crate::error::keep_retry_after;
 
 /// The size of a TLS record. An answer's headers must fit too.
 const BUFFER: usize = 16 * 1024;
@@ -19,7 +24,8 @@ pub fn lean_client(mut config: Config) -> kube::Result<Client> {
     // Only kube's own connections go through a proxy.
     if config.proxy_url.is_some() {
         config.default_retry = false;
-        return config.try_into();
+        let builder = ClientBuilder::try_from(config)?;
+        return Ok(builder.with_layer(&MapResultLayer::new(keep_retry_after)).build());
     }
     let mut tcp = HttpConnector::new();
     tcp.enforce_http(false);
@@ -30,6 +36,7 @@ pub fn lean_client(mut config: Config) -> kube::Result<Client> {
         .http1_max_buf_size(BUFFER)
         .build(tls);
     let service = ServiceBuilder::new()
+        .map_result(keep_retry_after)
         .layer(config.base_uri_layer())
         .option_layer(config.auth_layer()?)
         .layer(config.extra_headers_layer()?)

@@ -2,7 +2,14 @@
 
 use std::time::Duration;
 
+use http::{
+    Response, StatusCode,
+    header::{CONTENT_TYPE, RETRY_AFTER},
+};
 use kube::core::Status;
+use serde::Deserialize;
+use serde_json::json;
+use tower::BoxError;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -27,6 +34,11 @@ impl Error {
         matches!(self, Self::Refused(status) if status.code == 403 && status.message.contains("is forbidden: User \""))
     }
 
+    /// A JSON patch did not apply to the object as it is now. Validation and admission answer 422 too, but say why.
+    pub fn is_failed_test(&self) -> bool {
+        matches!(self, Self::Refused(status) if status.code == 422 && status.message.starts_with("the server rejected"))
+    }
+
     pub fn retry_after(&self) -> Option<Duration> {
         let Self::Refused(status) = self else { return None };
         Some(Duration::from_secs(status.details.as_ref()?.retry_after_seconds.into())).filter(|wait| !wait.is_zero())
@@ -41,6 +53,22 @@ impl From<kube::Error> for Error {
         // The outer errors only name kube's layers.
         let root = std::iter::successors(Some(&error as &dyn std::error::Error), |error| error.source()).last();
         Self::Unreachable(root.map(ToString::to_string).unwrap_or_default())
+    }
+}
+
+/// kube's errors have no headers, and a server that sheds load names the wait only there. This moves it to the `Status`.
+pub(crate) fn keep_retry_after<B>(answer: Result<Response<B>, BoxError>) -> Result<Response<B>, BoxError> {
+    let answer = answer?;
+    let header = |name| answer.headers().get(name)?.to_str().ok();
+    let is_plain = !header(CONTENT_TYPE).is_some_and(|kind| kind.contains("json"));
+    let is_busy = matches!(answer.status(), StatusCode::TOO_MANY_REQUESTS | StatusCode::SERVICE_UNAVAILABLE);
+    match header(RETRY_AFTER).and_then(|seconds| seconds.parse::<u32>().ok()) {
+        Some(seconds) if is_plain && is_busy => {
+            let (code, details) = (answer.status().as_u16(), json!({"retryAfterSeconds": seconds}));
+            let status = json!({"code": code, "message": "the API server is too busy", "details": details});
+            Err(kube::Error::Api(Status::deserialize(status)?.boxed()).into())
+        }
+        _ => Ok(answer),
     }
 }
 

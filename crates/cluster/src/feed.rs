@@ -5,7 +5,7 @@ use std::time::Duration;
 use futures::StreamExt;
 use kube::{Api, Client, core::ApiResource, runtime::watcher};
 use nodedrift_api::{Claim, Meta, Node, Untyped, View, decode, names};
-use nodedrift_engine::observe::Feed;
+use nodedrift_engine::{karpenter::Release, observe::Feed};
 use tokio::{
     sync::mpsc,
     time::{Instant, sleep},
@@ -54,6 +54,8 @@ impl Object {
 pub enum FeedEvent {
     /// A kind of class was discovered. Its list follows.
     Discovered(Box<Served>),
+    /// Read with the pools, since it matters only where there are any.
+    Karpenter(Release),
     ListBegan,
     Listed(Object),
     ListEnded,

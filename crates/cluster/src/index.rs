@@ -92,6 +92,10 @@ impl Index {
                 }
                 Touched::Nothing
             }
+            FeedEvent::Karpenter(release) => {
+                self.snapshot.karpenter = release;
+                Touched::Nothing
+            }
             FeedEvent::ListBegan => {
                 self.listed.insert(feed.clone(), HashSet::new());
                 if feed == Feed::Claims {

@@ -22,7 +22,9 @@ pub struct Served {
     pub resource: ApiResource,
     /// Of the `spec`.
     pub schema: Arc<Schema>,
-    /// The CRD's generation, if we could read it.
+    /// The names of its printer columns, if we could read the CRD.
+    pub(crate) columns: Vec<String>,
+    /// The CRD's generation, likewise.
     pub(crate) generation: Option<i64>,
 }
 
@@ -53,26 +55,25 @@ pub async fn discover(client: &Client, kind: &GroupKind, version: Option<&str>) 
     let wanted = versions.filter(|served| version.is_none_or(|wanted| wanted == *served));
     let mut resources = wanted.flat_map(|version| group.versioned_resources(version)).map(|(resource, _)| resource);
     let Some(resource) = resources.find(|resource| *resource.kind == *kind.kind) else { return Ok(None) };
-    let (object, generation) = schema(client, &resource).await?;
-    Ok(Some(Served { resource, schema: Arc::new(Schema::new(&object["properties"]["spec"])), generation }))
+    describe(client, resource).await.map(Some)
 }
 
-/// As JSON, so that the CRD and the OpenAPI document are read in the same way.
-async fn schema(client: &Client, resource: &ApiResource) -> Result<(Value, Option<i64>), Error> {
-    let ApiResource { group, version, plural, .. } = resource;
+/// Reads JSON, so that the CRD and the OpenAPI document are read in the same way.
+pub(crate) async fn describe(client: &Client, resource: ApiResource) -> Result<Served, Error> {
+    let ApiResource { group, version, plural, .. } = &resource;
     let crds = Api::<DynamicObject>::all_with(client.clone(), &ApiResource::erase::<CustomResourceDefinition>(&()));
-    match within(TIMEOUT, crds.get_opt(&format!("{plural}.{group}"))).await {
-        Ok(None) => Ok((Value::Null, None)),
+    let (object, columns, generation) = match within(TIMEOUT, crds.get_opt(&format!("{plural}.{group}"))).await {
+        Ok(None) => Default::default(),
         Ok(Some(crd)) => {
             let served = list(&crd.data["spec"]["versions"]).find(|served| served["name"] == *version);
-            Ok((
-                served.map(|served| served["schema"]["openAPIV3Schema"].clone()).unwrap_or_default(),
-                crd.metadata.generation,
-            ))
+            let served = served.unwrap_or(&Value::Null);
+            let columns = list(&served["additionalPrinterColumns"]).filter_map(|column| column["name"].as_str());
+            (served["schema"]["openAPIV3Schema"].clone(), columns.map(str::to_owned).collect(), crd.metadata.generation)
         }
-        Err(error) if error.code() == Some(403) => Ok((from_openapi(client, resource).await?, None)),
-        Err(error) => Err(error),
-    }
+        Err(error) if error.code() == Some(403) => (from_openapi(client, &resource).await?, Vec::new(), None),
+        Err(error) => return Err(error),
+    };
+    Ok(Served { resource, schema: Arc::new(Schema::new(&object["properties"]["spec"])), columns, generation })
 }
 
 /// Every user may read the OpenAPI document, but it trails the CRD by a moment. kube has no call for it.

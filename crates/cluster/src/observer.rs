@@ -6,14 +6,18 @@ use std::{
 };
 
 use backon::{BackoffBuilder, ExponentialBuilder};
-use futures::StreamExt;
+use futures::{StreamExt, future::OptionFuture};
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use kube::{
     Api, Client, ResourceExt,
     core::PartialObjectMeta,
     runtime::{WatchStreamExt, watcher},
 };
-use nodedrift_engine::observe::{Feed, Snapshot};
+use nodedrift_api::GroupKind;
+use nodedrift_engine::{
+    karpenter::Release,
+    observe::{Feed, Snapshot},
+};
 use tokio::{
     sync::{mpsc, watch},
     task::JoinSet,
@@ -24,7 +28,7 @@ use tracing::{debug, warn};
 use crate::{
     error::Error,
     feed::{FeedEvent, Source, Update},
-    kinds::{Served, discover},
+    kinds::{Served, describe, discover},
     resources,
     scope::Scope,
 };
@@ -191,8 +195,10 @@ async fn attempt(source: &Source, mut crds: Crds) -> Result<bool, Error> {
         Feed::Kind(kind) => {
             let Some(served) = discover(&source.client, kind, None).await? else { return Ok(false) };
             source.send(FeedEvent::Discovered(Box::new(served.clone()))).await;
+            let karpenter_changed = read_karpenter(source, kind, crds.clone()).await?;
             return tokio::select! {
                 ended = source.follow(&served.resource) => ended.map(|()| true),
+                Some(()) = karpenter_changed => Ok(true),
                 () = schema_changed(&mut crds, &served) => Ok(true),
             };
         }
@@ -200,11 +206,25 @@ async fn attempt(source: &Source, mut crds: Crds) -> Result<bool, Error> {
     // Authorization comes before routing, so a 403 does not say that the kind exists.
     match source.follow(&resource).await {
         Err(error) if error.code() == Some(403) && matches!(source.feed, Feed::Claims | Feed::Policies) => {
-            let kind = nodedrift_api::GroupKind::new(&resource.group, &resource.kind);
+            let kind = GroupKind::new(&resource.group, &resource.kind);
             discover(&source.client, &kind, None).await?.map_or(Ok(false), |_| Err(error))
         }
         ended => ended.map(|()| true),
     }
+}
+
+/// Before the pools are listed, tells which Karpenter they belong to. What it returns waits for that to change.
+async fn read_karpenter(
+    source: &Source,
+    kind: &GroupKind,
+    mut crds: Crds,
+) -> Result<OptionFuture<impl Future<Output = ()>>, Error> {
+    if *kind != GroupKind::pool() {
+        return Ok(None.into());
+    }
+    let claims = describe(&source.client, resources::claims()).await?;
+    source.send(FeedEvent::Karpenter(Release::of_columns(&claims.columns))).await;
+    Ok(Some(async move { schema_changed(&mut crds, &claims).await }).into())
 }
 
 /// A new default shows on existing objects with no event, so the list and the schema are read together.

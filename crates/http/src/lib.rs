@@ -1,12 +1,14 @@
 //! What the controller reads over HTTP besides the cluster: the trait that it polls the clouds through, the client
 //! for Prometheus, and the GET that they share.
 
+mod credentials;
 mod get;
 mod prometheus;
 mod replies;
 
 use std::fmt;
 
+pub use credentials::Credentials;
 pub use get::{Page, check_endpoint, client, fetch, header_number};
 use nodedrift_engine::model::cloud::{Cloud, Failure, Listing, Subject};
 pub use prometheus::Prometheus;

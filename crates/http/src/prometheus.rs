@@ -1,19 +1,16 @@
 //! Sends health queries to the one Prometheus that the controller is configured with.
 
-use std::{
-    fmt, fs,
-    path::{Path, PathBuf},
-    time::Duration,
-};
+use std::{fmt, fs, path::Path, time::Duration};
 
 use nodedrift_engine::{
     model::cloud::Failure,
     observe::{Ask, Reply},
 };
-use reqwest::{Certificate, Client};
+use reqwest::{Certificate, Client, header::AUTHORIZATION};
 use url::Url;
 
 use crate::{
+    credentials::{Credentials, TENANT},
     get::{builder, check_endpoint, describe, receive},
     replies,
 };
@@ -26,7 +23,7 @@ pub struct Prometheus {
     client: Client,
     /// It may hold a password.
     url: Url,
-    token_file: Option<PathBuf>,
+    credentials: Credentials,
 }
 
 impl fmt::Debug for Prometheus {
@@ -37,14 +34,13 @@ impl fmt::Debug for Prometheus {
 
 impl Prometheus {
     /// Sends no request. No error repeats the URL.
-    pub fn new(url: &str, token_file: Option<PathBuf>, ca_file: Option<&Path>) -> Result<Self, String> {
+    pub fn new(url: &str, credentials: Credentials, ca_file: Option<&Path>) -> Result<Self, String> {
         let url = Url::parse(url).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
         let url = url.ok_or("--prometheus-url must be an http or https URL")?;
-        let has_login = !url.username().is_empty() || url.password().is_some();
-        if has_login && token_file.is_some() {
+        if has_login(&url) && credentials.token_file.is_some() {
             return Err("--prometheus-url may not name a user together with --prometheus-token-file".to_owned());
         }
-        if has_login || token_file.is_some() {
+        if has_login(&url) || credentials.token_file.is_some() {
             check_endpoint(&url).map_err(|rule| format!("with a token or a password, --prometheus-url {rule}"))?;
         }
         let mut client = builder().timeout(TIMEOUT);
@@ -53,7 +49,7 @@ impl Prometheus {
             client = client.tls_certs_only(roots);
         }
         let client = client.build().map_err(|error| format!("Prometheus: {}", describe(error).cause))?;
-        Ok(Self { client, url, token_file })
+        Ok(Self { client, url, credentials })
     }
 
     pub async fn ask(&self, query: &str, ask: Ask) -> Reply {
@@ -68,23 +64,21 @@ impl Prometheus {
         };
         let mut url = self.url.clone();
         url.set_path(&format!("{}/api/v1/{endpoint}", self.url.path().trim_end_matches('/')));
-        let mut request = self.client.get(url).query(&[("query", query)]);
-        if let Some(file) = &self.token_file {
-            request = request.bearer_auth(token(file)?);
+        let headers = self.credentials.read()?;
+        if let Some(name) = headers.keys().find(|name| *name != TENANT) {
+            check_endpoint(&url).map_err(|rule| Failure::new(format!("with the header {name}, its URL {rule}")))?;
         }
+        if has_login(&url) && headers.contains_key(AUTHORIZATION) {
+            return Err(Failure::new("there is both a user in its URL and an Authorization header"));
+        }
+        let request = self.client.get(url).query(&[("query", query)]).headers(headers);
         let (status, page) = receive(request, MAX_BYTES).await?;
         replies::read(ask, status, &page.body)
     }
 }
 
-/// Read for each request, because tokens are rotated.
-fn token(file: &Path) -> Result<String, Failure> {
-    let text = fs::read_to_string(file)
-        .map_err(|error| Failure::new(format!("cannot read the token file: {}", error.kind())))?;
-    match text.trim() {
-        "" => Err(Failure::new("the token file is empty")),
-        token => Ok(token.to_owned()),
-    }
+fn has_login(url: &Url) -> bool {
+    !url.username().is_empty() || url.password().is_some()
 }
 
 fn roots(file: &Path) -> Result<Vec<Certificate>, String> {

@@ -17,13 +17,16 @@ pub(crate) fn read(ask: Ask, status: StatusCode, body: &[u8]) -> Result<Reply, F
         (_, StatusCode::BAD_REQUEST) if answer["errorType"] == "bad_data" => {
             Ok(Reply::Rejected(clip(answer["error"].as_str().unwrap_or("it is not valid PromQL"))))
         }
-        // This server has no such endpoint, so a bad query shows only once it is run.
-        (Ask::Parse, StatusCode::NOT_FOUND | StatusCode::METHOD_NOT_ALLOWED | StatusCode::NOT_IMPLEMENTED) => {
-            Ok(Reply::Parsed)
-        }
         (_, StatusCode::OK) if answer["status"] != "success" => Err(not_a_result()),
-        (Ask::Parse, StatusCode::OK) => Ok(Reply::Parsed),
+        // With any of these errors the server has no such endpoint, so a bad query shows only once it is run.
+        (Ask::Parse, _) if matches!(status.as_u16(), 200 | 400 | 404 | 405 | 501) => Ok(Reply::Parsed),
         (Ask::Run, StatusCode::OK) => result(&answer),
+        // VictoriaMetrics answers so both to a bad query and to one that failed, and first names the time.
+        (Ask::Run, StatusCode::UNPROCESSABLE_ENTITY) if answer["errorType"] == "422" => {
+            let error = answer["error"].as_str().unwrap_or_default();
+            let cause = error.rsplit_once("step=").and_then(|(_, rest)| rest.split_once("): "));
+            Err(Failure::new(clip(cause.map_or("HTTP 422", |(_, cause)| cause))))
+        }
         _ => Err(Failure::http(status.as_u16(), answer["errorType"].as_str(), None)),
     }
 }
@@ -38,19 +41,21 @@ fn result(answer: &Value) -> Result<Reply, Failure> {
         (Some(kind @ ("scalar" | "string")), _) => {
             Ok(Reply::Rejected(format!("it returns a {kind}, and must return series as an alert does")))
         }
-        _ if is_partial(answer) => Err(Failure::new("the answer has warnings, so it may be partial")),
         // The order of series changes between answers, and the status should not.
-        (Some("vector" | "matrix"), Some(series)) => {
-            Ok(series.iter().map(labels).min().map_or(Reply::Empty, |first| Reply::Series(clip(&first))))
-        }
+        (Some("vector" | "matrix"), Some(series)) => match series.iter().map(labels).min() {
+            Some(first) => Ok(Reply::Series(clip(&first))),
+            None if is_partial(answer) => Err(Failure::new("the answer has no series, but may be partial")),
+            None => Ok(Reply::Empty),
+        },
         _ => Err(not_a_result()),
     }
 }
 
-/// Some releases list remarks on style among the warnings.
+/// Thanos warns of a store that is down, and VictoriaMetrics sets a flag. Prometheus also warns of mere style.
 fn is_partial(answer: &Value) -> bool {
     let mut warnings = answer["warnings"].as_array().into_iter().flatten();
-    warnings.any(|warning| !warning.as_str().is_some_and(|text| text.starts_with("PromQL info")))
+    answer["isPartial"] == true
+        || warnings.any(|warning| !warning.as_str().is_some_and(|text| text.starts_with("PromQL info")))
 }
 
 /// As a query writes them: `name{a="1", b="2"}`.

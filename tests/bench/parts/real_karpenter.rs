@@ -45,7 +45,9 @@ pub async fn run(mut cluster: Cluster, nodes: usize) {
     // The class's only field delays new Nodes. The timed edit sets it back to none, so that both halves have the same.
     karpenter.edit_class(POOL, 1).await;
     let _controller = Launcher::stock(&cluster).start().await;
-    cluster.add_policy(POOL, json!({"action": "Remediate", "rollout": {"maxUnavailable": BUDGET}})).await;
+    cluster
+        .add_policy(POOL, json!({"action": "Remediate", "karpenter": {"gate": false}, "rollout": {"maxUnavailable": BUDGET, "canary": {"nodes": 0}}}))
+        .await;
     let governed = time_to_replace(&cluster, &settled().await, karpenter.edit_class(POOL, 0)).await;
     row("Under a policy", format_args!("{governed:.0?}, so {:.2} times", governed.div_duration_f64(alone)));
 }

@@ -14,7 +14,7 @@ use crate::{
 };
 
 async fn remediate(bench: &Bench, policy: &str, at_once: Value) {
-    let spec = json!({"action": "Remediate", "rollout": {"maxUnavailable": at_once}});
+    let spec = json!({"action": "Remediate", "karpenter": {"gate": false}, "rollout": {"maxUnavailable": at_once, "canary": {"nodes": 0}}});
     bench.cluster.patch(paths::POLICIES, policy, json!({"spec": spec})).await;
 }
 

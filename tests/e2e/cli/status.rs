@@ -56,7 +56,7 @@ async fn explain_shows_each_check_the_diff_and_every_blocker() {
         .patch(
             paths::POOLS,
             "general",
-            json!({"spec": {"disruption": {"budgets": [{"nodes": "0", "reasons": ["Drifted"]}, {"nodes": "1"}]}}}),
+            json!({"spec": {"disruption": {"budgets": [{"nodes": "0%", "reasons": ["Drifted"]}, {"nodes": "1"}]}}}),
         )
         .await;
     cluster.add_policy("prod", json!({"action": "Remediate"})).await;

@@ -36,10 +36,10 @@ async fn doctor_says(cluster: &Cluster, code: i32, text: &str) -> String {
 
 #[tokio::test]
 async fn a_missing_right_is_tried_with_one_write_and_starves_nothing() {
-    let cluster = cluster().await;
+    let cluster = Cluster::start(BINARY, &["gate.enabled=false"]).await;
     let names: Vec<_> = (0..100).map(|number| format!("n{number}")).collect();
     let controller = fleet(&cluster, &names.iter().map(String::as_str).collect::<Vec<_>>()).await;
-    // Holds that no gate needs, which the chart's defaults give no right to lift.
+    // Holds that no gate needs, which these values give no right to lift.
     for name in &names {
         let hold = json!({"nodedrift.dev/held": "true", "karpenter.sh/do-not-disrupt": "true"});
         cluster.annotate(paths::NODES, name, hold).await;
@@ -91,12 +91,12 @@ async fn a_condition_that_a_webhook_strips_is_reported_and_tried_again() {
 
 #[tokio::test]
 async fn a_gate_that_a_webhook_resets_backs_off_and_the_policy_says_why() {
-    let cluster = Cluster::start(BINARY, &["gate.enabled=true"]).await;
+    let cluster = cluster().await;
     let controller = fleet(&cluster, &[]).await;
     cluster.create(paths::POOLS, pool("general", AKS, "default")).await;
     cluster.machine("a", AKS, "default").pool("general").launch(&cluster).await;
     let _webhook = undo(&cluster, "nodepools", "/spec/disruption/budgets").await;
-    cluster.add_policy("prod", json!({"action": "Remediate", "karpenter": {"gate": true}})).await;
+    cluster.add_policy("prod", json!({"action": "Remediate"})).await;
     controller.reports(r#"nodedrift_refused_writes{purpose="gate",cause="undone"} 1"#).await;
     cluster.until(paths::POLICIES, "prod", |policy| condition(policy, "Gated").to_string().contains("undone")).await;
     linger(5.0).await;

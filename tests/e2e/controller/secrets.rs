@@ -60,6 +60,32 @@ async fn an_unknown_kind_shows_only_what_is_known_to_be_harmless() {
 }
 
 #[tokio::test]
+async fn a_number_a_key_and_a_line_that_lost_its_indentation_are_never_shown() {
+    const TOKEN: &str = "ghp_16C7e42F292c6912E7710c838347Ae178B4a";
+    let cluster = toys().await;
+    let controller = cluster.launcher().start().await;
+    cluster.in_sync("old").await;
+    let added = json!({"adminPassword": 48_392_071, "users": {TOKEN: "admin"}});
+    let edit = cluster.file("class.json", TOY.object("default", &added).to_string());
+    let mut seen = cluster.cli(&["plan", "-f", &edit]).await.exits(1);
+    cluster.edit_class(TOY, "default", added).await;
+    cluster.verdict_saying("old", "True", "NodeClassDrift", "adminPassword changed").await;
+    cluster.quiet().await;
+    seen += &stored(&cluster, &[paths::CLAIMS, paths::EVENTS, paths::REVISIONS, paths::CONFIG_MAPS]).await;
+    seen += &printed(&cluster, &controller).await;
+
+    let head = "apiVersion: nodedrift.dev/v1alpha1\nkind: HostNodeClass\nmetadata: {name: a}\nspec:\n  kubernetesVersion: |\n    a\n";
+    let lines = [format!("curl -u me {TOKEN} -H Accept: text"), format!("export KEY={TOKEN}"), format!("{TOKEN}: a")];
+    for (line, indent) in lines.iter().flat_map(|line| ["", "  ", "   "].map(|indent| (line, indent))) {
+        for text in [format!("{head}{indent}{line}\n"), format!("{head}{indent}{line}\n{indent}{line}\n")] {
+            seen += &cluster.cli(&["plan", "-f", &cluster.file("class.yaml", text)]).await.fails();
+        }
+    }
+    assert_has(&seen, &["has a line of a text lost its indentation?"]);
+    assert!(!seen.contains("48392071") && !seen.contains(&TOKEN[4..20]), "{seen}");
+}
+
+#[tokio::test]
 async fn revisions_that_hold_a_secret_are_scrubbed_and_no_node_drifts() {
     let cluster = toys().await;
     let lax = "{group: example.com, kind: ToyNodeClass, harmless: [headers.*, args, adminPwd, luks.key]}";

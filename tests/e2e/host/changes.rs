@@ -52,7 +52,7 @@ fn changes_on_disk_are_findings_only_against_the_class_and_since_the_first_look(
         install(OLD);
         cluster.in_sync(claim).await;
 
-        cluster.add_policy("hosts", json!({"action": "Remediate"})).await;
+        cluster.add_policy("hosts", json!({"action": "Remediate", "rollout": {"canary": {"nodes": 0}}})).await;
         cluster.edit_class(HOST, "hosts", json!({"kubelet": {"podMaxPids": 4096}})).await;
         let status = host.status(|status| status["repair"]["state"] == "Succeeded").await;
         cluster.until(paths::POLICIES, "hosts", |policy| policy["status"]["rollout"]["cured"].is_array()).await;

@@ -87,7 +87,7 @@ fn a_kubelet_that_will_not_start_is_rolled_back_and_halts_the_rollout() {
         host.mirror.offer(dud("1.34.3")).await;
         let (cluster, agent) = (&host.cluster, host.agent());
         cluster.add_class(HOST, "hosts", json!({"nodeSelector": {}, "kubelet": {"cpuManagerPolicy": "static"}})).await;
-        cluster.add_policy("hosts", json!({"action": "Remediate"})).await;
+        cluster.add_policy("hosts", json!({"action": "Remediate", "rollout": {"canary": {"nodes": 0}}})).await;
         let _controller = cluster.launcher().set("IN_PLACE_REPAIR", "true").start().await;
 
         let policy = cluster

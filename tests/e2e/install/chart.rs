@@ -124,11 +124,15 @@ async fn every_value_renders_a_restricted_pod_whose_arguments_work() {
         )
         .await;
     let on = json!({"enabled": true});
+    let restricted = json!({"allowPrivilegeEscalation": false, "capabilities": {"drop": ["ALL"]}});
+    let mounts = json!([{"name": "scratch", "mountPath": "/tmp"}]);
+    let sidecar = json!({"name": "proxy", "image": "proxy", "securityContext": restricted, "volumeMounts": mounts});
     let values = json!({
         "gate": on, "inPlaceRepair": on, "serviceMonitor": on, "dashboard": on, "networkPolicy": on,
         "prometheusRule": {"enabled": true, "driftLimitSeconds": 2_592_000},
         "profiles": {"toy": {"group": TOY.group, "kind": TOY.kind, "ignore": ["owner"]}},
-        "prometheus": {"url": "https://127.0.0.1:9091/prom", "existingSecret": "prometheus", "caKey": "ca"},
+        "prometheus": {"url": "https://127.0.0.1:9091/prom", "existingSecret": "prometheus", "caKey": "ca", "headersSecret": "headers"},
+        "extraContainers": [sidecar], "extraVolumes": [{"name": "scratch", "emptyDir": {}}],
         "azure": {"workloadIdentity": {"clientId": "1234"}}, "hetzner": {"existingSecret": "hcloud"},
         "rbac": {"viewers": [{"kind": "Group", "name": "developers"}]}, "tolerations": [{"operator": "Exists"}], "podLabels": {"team": "1"},
     });
@@ -149,10 +153,18 @@ async fn every_value_renders_a_restricted_pod_whose_arguments_work() {
     let network = cluster.get("/apis/networking.k8s.io/v1/namespaces/nodedrift/networkpolicies", "nodedrift").await;
     assert_has(&network["spec"]["egress"].to_string(), &[r#""port":9091"#]);
     assert_eq!(
-        pod["spec"]["volumes"][1]["secret"]["items"],
+        pod["spec"]["volumes"][3]["secret"]["items"],
         json!([{"key": "token", "path": "token"}, {"key": "ca", "path": "ca.crt"}])
     );
-    assert_has(&pod["spec"]["containers"][0]["args"].to_string(), &["prometheus/token", "prometheus/ca.crt"]);
+    assert_has(
+        &pod["spec"]["containers"][0]["args"].to_string(),
+        &["prometheus/token", "prometheus/ca.crt", "prometheus-headers"],
+    );
+    assert_eq!(pod["spec"]["containers"][1]["volumeMounts"], mounts);
+    assert_has(&pod["spec"]["containers"][0]["volumeMounts"].to_string(), &["/etc/nodedrift/prometheus-headers"]);
+    for what in [["list", "events"], ["list", "pods"]] {
+        cluster.kubectl(&[&["auth", "can-i", "--as=a", "--as-group=developers"], &what[..]].concat()).await.exits(0);
+    }
 
     // The container's own arguments, but for its mounts and its address.
     cluster.file("prometheus/ca.crt", nodedrift_testkit::monitoring::certificates().0);
@@ -180,6 +192,7 @@ async fn every_value_renders_a_restricted_pod_whose_arguments_work() {
         ("azure.existingSecret=a,azure.managedIdentity.enabled=true", "only one of"),
         ("prometheus.url=https://user:secret@127.0.0.1", "url"),
         ("prometheus.existingSecret=a", "needs prometheus.url"),
+        ("prometheus.headersSecret=a", "needs prometheus.url"),
         ("prometheus.caKey=a", "needs prometheus.existingSecret"),
     ] {
         assert_has(&helm(&cluster, "helm", "template", &["--set", value]).await.fails(), &[complaint]);
@@ -188,7 +201,7 @@ async fn every_value_renders_a_restricted_pod_whose_arguments_work() {
 
 #[tokio::test]
 async fn the_role_is_no_wider_than_it_needs_to_be() {
-    let cluster = cluster().await;
+    let cluster = Cluster::start(BINARY, &["gate.enabled=false"]).await;
     let can = async |what: &str| {
         cluster
             .kubectl(&[&["auth", "can-i", "--as", SERVICE_ACCOUNT], &*what.split(' ').collect::<Vec<_>>()].concat())
@@ -216,7 +229,7 @@ async fn the_role_is_no_wider_than_it_needs_to_be() {
         assert!(can(what).await, "{what}");
     }
 
-    cluster.install_chart(&["gate.enabled=true"]).await;
+    cluster.install_chart(&[]).await;
     cluster.machine("a", AKS, "default").launch(&cluster).await;
     cluster.create(paths::POOLS, nodedrift_testkit::pool("general", AKS, "default")).await;
     let attempt = async |arguments: &[&str]| {
@@ -259,7 +272,7 @@ async fn the_role_is_no_wider_than_it_needs_to_be() {
 
 #[tokio::test]
 async fn the_guard_lets_our_own_taint_through_and_no_other() {
-    let cluster = Cluster::start(BINARY, &["gate.enabled=true"]).await;
+    let cluster = cluster().await;
     cluster.machine("a", AKS, "default").launch(&cluster).await;
     let taint = |key: &str, effect: &str| json!({"key": key, "effect": effect});
     let (ours, theirs) = (taint("nodedrift.dev/drifted", "PreferNoSchedule"), taint("team", "PreferNoSchedule"));
@@ -310,6 +323,11 @@ async fn the_samples_apply_and_what_cannot_work_is_refused_by_name() {
             policy,
             json!({"selector": {"matchExpressions": [{"key": "a", "operator": "in", "values": ["b"]}]}}),
             "each operator",
+        ),
+        (
+            policy,
+            json!({"selector": {"matchExpressions": [{"key": "a", "operator": "In", "values": []}]}}),
+            "one value",
         ),
         (policy, json!({"rollout": {"maxUnavailable": 0}}), "spec.paused"),
         (policy, window("0 2 * *", "UTC"), "five cron fields"),

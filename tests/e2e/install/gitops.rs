@@ -40,6 +40,8 @@ async fn no_failed_hook_deletes_a_crd(tool: &str) {
     };
     // As Argo CD renders it, before and after the cluster has the kind.
     assert_eq!(render(&[]).await, (3, 0));
+    let first = helm(&cluster, tool, "template", &["--set", "crds.nodeClaim=true"]).await.exits(0);
+    assert_eq!(crd_annotations(&first)[2]["argocd.argoproj.io/compare-options"], "IgnoreExtraneous");
     assert_eq!(render(&["--api-versions", "karpenter.sh/v1"]).await, (2, 0));
     // As Helm installs it.
     assert_eq!(render(&["--dry-run=server"]).await, (3, 1));

@@ -8,6 +8,7 @@ mod monitoring;
 mod packaging;
 pub mod providers;
 mod second;
+mod uninstall;
 
 use nodedrift_testkit::{Cluster, NAMESPACE, Output, repository, run, tool};
 

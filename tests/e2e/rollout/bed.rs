@@ -18,10 +18,13 @@ pub struct Bed {
     pub cluster: Cluster,
 }
 
-/// A policy that remediates `general` at this pace, with no gate.
-pub fn policy(rollout: Value) -> Value {
+/// A policy that remediates `general` at this pace, with no gate, and with no canary unless it has one or steps.
+pub fn policy(mut rollout: Value) -> Value {
+    if rollout["canary"].is_null() && rollout["steps"].is_null() {
+        rollout["canary"] = json!({"nodes": 0});
+    }
     let mut spec = json!({"selector": {"matchLabels": {"karpenter.sh/nodepool": "general"}}, "action": "Remediate"});
-    spec["rollout"] = rollout;
+    (spec["rollout"], spec["karpenter"]) = (rollout, json!({"gate": false}));
     Kind { kind: "DriftPolicy", ..HOST }.object("prod", &spec)
 }
 
@@ -38,7 +41,7 @@ pub fn canary_in(status: &Value) -> Option<&str> {
 impl Bed {
     /// With a static pool, and no pods.
     pub async fn new(nodes: usize) -> Self {
-        let mut bed = Self::on(Cluster::start(BINARY, &["gate.enabled=true"]).await).await;
+        let mut bed = Self::on(Cluster::start(BINARY, &[]).await).await;
         bed.karpenter.add_pool("general", nodes).await;
         bed.find_claims(nodes).await;
         bed
@@ -51,7 +54,7 @@ impl Bed {
 
     /// With a dynamic pool, in which `web` fills this many nodes.
     pub async fn dynamic(size: Size, pool: Value, web: Workload, nodes: usize) -> Self {
-        let mut cluster = Cluster::start(BINARY, &["gate.enabled=true"]).await;
+        let mut cluster = Cluster::start(BINARY, &[]).await;
         cluster.run_workloads().await;
         let mut bed = Self::on(cluster).await;
         bed.karpenter.add_dynamic_pool("general", size, pool).await;
@@ -88,7 +91,7 @@ impl Bed {
 
     pub async fn remediate_gated(&self, rollout: Value) {
         let mut policy = policy(rollout);
-        policy["spec"]["karpenter"] = json!({"gate": true});
+        policy["spec"]["karpenter"] = json!({});
         self.cluster.create(paths::POLICIES, policy).await;
         self.policy_is("Gated", "GateInPlace").await;
     }

@@ -4,7 +4,7 @@ use nodedrift_testkit::{AKS, Cluster, KWOK, condition, eventually, holds, karpen
 use serde_json::{Value, json};
 
 use super::Bed;
-use crate::{BINARY, assert_has, cluster};
+use crate::{BINARY, assert_has};
 
 fn shut() -> Value {
     json!({"nodes": "0", "reasons": ["Drifted"]})
@@ -20,7 +20,7 @@ impl Bed {
         self.cluster
             .add_policy(
                 "prod",
-                json!({"action": "Remediate", "karpenter": {"gate": true}, "rollout": {"windows": closed_windows()}}),
+                json!({"action": "Remediate", "rollout": {"windows": closed_windows(), "canary": {"nodes": 0}}}),
             )
             .await;
         self.policy_is("Gated", "GateInPlace").await;
@@ -167,13 +167,13 @@ async fn pausing_everything_works_without_the_controller_and_cleanup_undoes_it_a
 
 #[tokio::test]
 async fn an_ignored_edit_is_kept_from_the_provider() {
-    let cluster = Cluster::start(BINARY, &["gate.enabled=true"]).await;
+    let cluster = crate::cluster().await;
     let (_controller, karpenter) = (cluster.launcher().start().await, Karpenter::stand_in(&cluster));
     cluster.add_class(AKS, "general", json!({"kubelet": {"containerLogMaxFiles": 5}})).await;
     cluster.create(paths::POOLS, Karpenter::pool("general", AKS, 1)).await;
     let claim = &karpenter.settled("general", 1).await[0];
     let checks = json!({"nodeClass": {"ignoreFields": ["kubelet.containerLogMaxFiles"]}});
-    cluster.add_policy("prod", json!({"action": "Remediate", "karpenter": {"gate": true}, "checks": checks})).await;
+    cluster.add_policy("prod", json!({"action": "Remediate", "checks": checks})).await;
     cluster.until(paths::POLICIES, "prod", |policy| condition(policy, "Gated")["status"] == "True").await;
     for (files, recorded) in [(9, true), (5, false)] {
         cluster.edit_class(AKS, "general", json!({"kubelet": {"containerLogMaxFiles": files}})).await;
@@ -189,7 +189,7 @@ async fn an_ignored_edit_is_kept_from_the_provider() {
 
 #[tokio::test]
 async fn without_the_right_to_hold_nodes_the_gate_stays_shut_and_says_why() {
-    let cluster = cluster().await;
+    let cluster = Cluster::start(BINARY, &["gate.enabled=false"]).await;
     let (controller, karpenter) = (cluster.launcher().start().await, Karpenter::stand_in(&cluster));
     let bed = Bed { claims: karpenter.add_pool("general", 2).await, controller, karpenter, cluster };
     bed.gate().await;
@@ -198,4 +198,41 @@ async fn without_the_right_to_hold_nodes_the_gate_stays_shut_and_says_why() {
     let policy = async || bed.cluster.get(paths::POLICIES, "prod").await["status"].to_string();
     eventually(async || holds(policy().await.contains("gate.enabled"), policy().await)).await;
     assert!(bed.karpenter.world().disrupted.is_empty());
+}
+
+/// The Azure provider changes only the class's status, and marks every claim at once. Its reason for the version hides the
+/// one for the image.
+#[tokio::test]
+async fn a_new_azure_image_and_version_go_through_the_gate_one_node_at_a_time() {
+    const IMAGE: &str = "/CommunityGalleries/AKSUbuntu-38d80f77/images/2404gen2containerd/versions";
+    let cluster = crate::cluster().await;
+    let (controller, karpenter) = (cluster.launcher().start().await, Karpenter::stand_in(&cluster));
+    cluster.add_class(AKS, "general", json!({})).await;
+    cluster.publish_image("general", &format!("{IMAGE}/202612.01.0")).await;
+    cluster.create(paths::POOLS, Karpenter::pool("general", AKS, 2)).await;
+    let bed = Bed { claims: karpenter.settled("general", 2).await, controller, karpenter, cluster };
+    let Bed { cluster, claims, .. } = &bed;
+    cluster
+        .add_policy("prod", json!({"action": "Remediate", "paused": true, "rollout": {"canary": {"soak": "1s"}}}))
+        .await;
+    bed.policy_is("Gated", "GateInPlace").await;
+    let is_marked = async |reason: &str| {
+        let has_reason = |claim: &Value| condition(claim, "Drifted")["reason"] == reason;
+        cluster.until(paths::CLAIMS, &claims[0], has_reason).await;
+    };
+    let launches = async |version: &str| {
+        cluster.patch(&AKS.path(), "general/status", json!({"status": {"kubernetesVersion": version}})).await;
+    };
+    cluster.publish_image("general", &format!("{IMAGE}/202701.01.0")).await;
+    is_marked("ImageDrift").await;
+
+    // It never lowers this, not even when the control plane is turned back.
+    launches("1.99.0").await;
+    is_marked("K8sVersionDrift").await;
+    cluster.patch(paths::POLICIES, "prod", json!({"spec": {"paused": false}})).await;
+    bed.waiting("AwaitingControlPlane", 2).await;
+
+    launches(cluster.version.trim_start_matches('v')).await;
+    bed.rolled().await;
+    assert_eq!(bed.karpenter.world().most_at_once, 1);
 }

@@ -43,7 +43,7 @@ async fn a_replacement_that_arrives_drifted_halts_until_resumed() {
             )
             .await;
     }
-    cluster.add_policy("prod", json!({"action": "Remediate"})).await;
+    cluster.add_policy("prod", json!({"action": "Remediate", "rollout": {"canary": {"nodes": 0}}})).await;
     bed.policy_is("Halted", "ReplacementDrifted").await;
     karpenter.settled("general", 2).await;
     karpenter.has_looked().await;
@@ -97,5 +97,5 @@ async fn a_hand_off_that_admission_refuses_is_reported_and_times_out() {
     eventually(async || holds(says().await.contains("denied by the test"), says().await)).await;
     assert_has(&bed.cluster.cli(&["doctor"]).await.exits(1), &["FAIL  the controller cannot hand claims to Karpenter"]);
     bed.cluster.patch(paths::POLICIES, "prod", json!({"spec": {"rollout": {"nodeTimeout": "1s"}}})).await;
-    assert_has(&bed.policy_is("Halted", "TooManyFailures").await.to_string(), &["it was not done after 1s"]);
+    assert_has(&bed.policy_is("Halted", "CanaryFailed").await.to_string(), &["it was not done after 1s"]);
 }

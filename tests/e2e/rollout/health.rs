@@ -26,7 +26,8 @@ async fn karpenter_alone_rolls_a_bad_edit_over_every_node() {
 async fn a_bad_edit_costs_one_node_and_a_rollback_undoes_it() {
     let bed = Bed::with_web(5, json!({})).await;
     let Bed { cluster, karpenter, claims, .. } = &bed;
-    bed.remediate_gated(json!({"canary": {"soak": "2s"}})).await;
+    cluster.add_policy("prod", json!({"action": "Remediate"})).await;
+    bed.policy_is("Gated", "GateInPlace").await;
     karpenter.world().fatal_label = Some("edit");
     karpenter.relabel_pool("general").await;
 
@@ -37,6 +38,7 @@ async fn a_bad_edit_costs_one_node_and_a_rollback_undoes_it() {
 
     let patch = cluster.file("rollback.json", cluster.cli(&["rollback", "prod"]).await.stdout);
     cluster.kubectl_with(&["patch", "nodepool", "general", "--type=merge", "--patch-file", &patch], "").await.exits(0);
+    bed.edit_rollout(json!({"canary": {"soak": "2s"}})).await;
     cluster.cli(&["resume", "prod"]).await.exits(0);
     cluster.cli(&["wait", "--rollout", "--timeout", "3m"]).await.exits(0);
     cluster.ready_pods("web", 5).await;

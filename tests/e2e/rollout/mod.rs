@@ -4,6 +4,7 @@ mod bed;
 mod blocked;
 mod budgets;
 mod consolidation;
+mod defaults;
 mod gate;
 mod handoff;
 mod health;
@@ -13,5 +14,6 @@ mod queries;
 mod replacements;
 mod steps;
 mod stops;
+mod versions;
 
 use bed::{Bed, canary_in, long_soak, policy};

@@ -164,8 +164,19 @@ async fn answer(
     match (&*endpoint, &*form["query"]) {
         _ if headers["authorization"] != "Bearer second-secret" => error(StatusCode::UNAUTHORIZED, ""),
         ("format_query", "bad") => error(StatusCode::BAD_REQUEST, "bad_data"),
+        // These two are as VictoriaMetrics answers.
+        ("format_query", "unparsed") => (StatusCode::BAD_REQUEST, Json(json!("unsupported path requested"))),
+        ("query", "unparsed") => {
+            let error = r#"error when executing query="f(up)" for (time=1798703323302, step=300000): unknown func "f""#;
+            (StatusCode::UNPROCESSABLE_ENTITY, Json(json!({"status": "error", "errorType": "422", "error": error})))
+        }
         ("format_query", query) => (StatusCode::OK, Json(json!({"status": "success", "data": query}))),
         (_, "partial") => vector(json!([]), &["a store is down"]),
+        (_, "some") => vector(json!([{"metric": {"a": "2"}}]), &["a store is down"]),
+        (_, "flagged") => {
+            let data = json!({"resultType": "vector", "result": []});
+            (StatusCode::OK, Json(json!({"status": "success", "isPartial": true, "data": data})))
+        }
         (_, "remark") => vector(json!([{"metric": {"b": "2"}}, {"metric": {"a": "1"}}]), &["PromQL info: a remark"]),
         (_, "long") => vector(json!([{"metric": {"a": "x".repeat(5_000)}}]), &[]),
         (_, "huge") => vector(json!([{"metric": {"a": "x".repeat(3 << 20)}}]), &[]),
@@ -190,10 +201,13 @@ async fn a_server_behind_tls_gets_the_current_token_and_no_odd_answer_passes() {
     bed.cluster.file("token", "second-secret\n");
     for (query, state, detail) in [
         ("partial", "Unknown", "may be partial"),
+        ("some", "Failing", r#"{a="2"}"#),
+        ("flagged", "Unknown", "may be partial"),
         ("remark", "Failing", r#"{a="1"}"#),
         ("long", "Failing", "xxx..."),
         ("huge", "Unknown", "over 2 MiB"),
         ("other", "Unknown", "not the result"),
+        ("unparsed", "Unknown", "Prometheus: unknown func"),
         ("heavy", "Unknown", "HTTP 422 execution"),
     ] {
         bed.edit_rollout(json!({"health": health(query)})).await;
@@ -207,6 +221,44 @@ async fn a_server_behind_tls_gets_the_current_token_and_no_odd_answer_passes() {
     let spec = json!({"action": "Observe", "rollout": {"health": health("bad")}});
     bed.cluster.patch(paths::POLICIES, "prod", json!({"spec": spec})).await;
     is_invalid(&bed, &["errors", "no such syntax"]).await;
+    bed.edit_rollout(json!({"health": health("unparsed")})).await;
+    query_is(&bed, "Idle", "").await;
+}
+
+#[tokio::test]
+async fn the_real_one_is_reached_through_tls_and_basic_auth_with_headers_from_a_secret() {
+    let (mut bed, port, (ca, pem)) = (Bed::new(1).await, free_port(), certificates());
+    let _prometheus = Prometheus::secured(&bed.cluster, port, &pem);
+    bed.remediate(json!({"health": health("vector(1)")})).await;
+    let ca = bed.cluster.file("prometheus.crt", ca);
+    let url = format!("https://me:hunter2@127.0.0.1:{port}");
+    restart_with(&mut bed, &[("PROMETHEUS_URL", &url), ("PROMETHEUS_CA_FILE", &ca)]).await;
+    bed.edit_class().await;
+    let mut said = query_is(&bed, "Failing", "{}").await.to_string();
+
+    let headers = bed.cluster.file("headers/..data", "").replace("/..data", "");
+    let url = url.replace("me:hunter2@", "");
+    restart_with(
+        &mut bed,
+        &[("PROMETHEUS_URL", &url), ("PROMETHEUS_CA_FILE", &ca), ("PROMETHEUS_HEADERS_DIR", &headers)],
+    )
+    .await;
+    query_is(&bed, "Unknown", "the directory of headers is empty").await;
+    for (header, value, state, detail) in [
+        ("X-Scope-OrgID", "team\n", "Unknown", "HTTP 401"),
+        ("Authorization", "Basic bWU6\naHVudGVyMg==", "Unknown", "the header authorization must be one line"),
+        ("Authorization", "\u{feff}Basic bWU6aHVudGVyMg==\r\n", "Failing", "{}"),
+    ] {
+        bed.cluster.file(&format!("headers/{header}"), value);
+        said += &query_is(&bed, state, detail).await.to_string();
+    }
+    said += &bed.controller.log();
+    assert!(!said.contains("hunter2") && !said.contains("aHVudGVy"), "{said}");
+
+    // The name is reserved, and the header is refused before anything is looked up.
+    restart_with(&mut bed, &[("PROMETHEUS_URL", "http://prometheus.invalid"), ("PROMETHEUS_HEADERS_DIR", &headers)])
+        .await;
+    query_is(&bed, "Unknown", "with the header authorization, its URL must be an https URL").await;
 }
 
 #[tokio::test]

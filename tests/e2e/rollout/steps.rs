@@ -124,7 +124,12 @@ async fn production_follows_staging_and_rests_between_its_nodes() {
     let staging = karpenter.add_pool("staging", 1).await;
     cluster.in_sync(&staging[0]).await;
     let selector = json!({"matchLabels": {"karpenter.sh/nodepool": "staging"}});
-    cluster.add_policy("staging", json!({"action": "Remediate", "selector": selector})).await;
+    cluster
+        .add_policy(
+            "staging",
+            json!({"action": "Remediate", "selector": selector, "rollout": {"canary": {"nodes": 0}}}),
+        )
+        .await;
     bed.remediate(json!({"after": [{"policy": "staging", "soak": "1h"}], "interval": "1h"})).await;
     karpenter.edit_class("staging", 1).await;
     bed.edit_class().await;

@@ -46,6 +46,26 @@ pub struct Prometheus {
 impl Prometheus {
     /// With the project's rules, and a copy of them that does not wait. It scrapes the ports in `targets`.
     pub fn start(cluster: &Cluster, port: u16, targets: &[u16], alertmanager: Option<&Alertmanager>) -> Self {
+        Self::with_flags(cluster, port, targets, alertmanager, &[])
+    }
+
+    /// Behind TLS with this certificate and key, for the user `me` with the password `hunter2`.
+    pub fn secured(cluster: &Cluster, port: u16, pem: &str) -> Self {
+        let pem = cluster.file("prometheus.pem", pem);
+        let web = json!({
+            "tls_server_config": {"cert_file": pem, "key_file": pem},
+            "basic_auth_users": {"me": "$2b$04$9z0tZrhjpHRNw2F29ZGojuhKmzCvdyhG/bOlQ4X9iDWaiLdQ2VZ.G"},
+        });
+        Self::with_flags(cluster, port, &[], None, &["--web.config.file", &cluster.file("web.yaml", web.to_string())])
+    }
+
+    fn with_flags(
+        cluster: &Cluster,
+        port: u16,
+        targets: &[u16],
+        alertmanager: Option<&Alertmanager>,
+        flags: &[&str],
+    ) -> Self {
         let rules = read("config/monitoring/rules.yaml");
         let eager: Vec<_> = rules.lines().filter(|line| !line.trim().starts_with("for:")).collect();
         // The label keeps the copies' series apart. If two groups write one series, a delay puts its samples out of
@@ -60,7 +80,7 @@ impl Prometheus {
             "alerting": {"alertmanagers": [{"static_configs": at(alertmanager.map(|found| found.port).as_slice())}]},
         });
         let mut command = cluster.command(tool("prometheus"));
-        command.current_dir(cluster.dir()).args([
+        command.current_dir(cluster.dir()).args(flags).args([
             "--config.file",
             &cluster.file("prometheus.yaml", config.to_string()),
             &format!("--web.listen-address=127.0.0.1:{port}"),

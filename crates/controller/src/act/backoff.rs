@@ -87,7 +87,9 @@ fn delay(purpose: Purpose, first: Duration, failures: u32) -> Duration {
 
 /// Somebody else got there first, which is no fault.
 pub(super) fn is_conflict(write: &Write, error: &Error) -> bool {
-    error.code() == Some(409) || (error.code() == Some(404) && !matches!(write.op, Op::Create(_)))
+    error.code() == Some(409)
+        || (write.purpose == Purpose::Gate && error.is_failed_test())
+        || (error.code() == Some(404) && !matches!(write.op, Op::Create(_)))
 }
 
 impl Backoffs {

@@ -11,6 +11,8 @@ use tokio::time::Instant;
 /// How often the same write is sent with no wait.
 const MOST: u32 = 3;
 const AT_ONCE: Duration = Duration::from_secs(5);
+/// A sync that removes a gate every few seconds is answered every time, since a wait would leave the pool without one.
+const GATE_AT_ONCE: Duration = Duration::from_secs(1);
 /// How much later than that a repeat may come because it stood in our own queue.
 const LONGEST_QUEUE: Duration = Duration::from_mins(2);
 
@@ -25,12 +27,12 @@ struct Series {
 
 impl Series {
     fn is_running(&self, purpose: Purpose, busy_at: Option<Instant>, now: Instant) -> bool {
-        let since = match busy_at {
+        match busy_at {
             // A gate never stands in the queue.
-            Some(busy_at) if purpose != Purpose::Gate => busy_at.clamp(self.since, self.since + LONGEST_QUEUE),
-            _ => self.since,
-        };
-        now < since + AT_ONCE
+            _ if purpose == Purpose::Gate => now < self.since + GATE_AT_ONCE,
+            Some(busy_at) => now < busy_at.clamp(self.since, self.since + LONGEST_QUEUE) + AT_ONCE,
+            None => now < self.since + AT_ONCE,
+        }
     }
 }
 

@@ -1,9 +1,10 @@
 //! What the loop does with each thing that it hears.
 
 use jiff::Timestamp;
-use nodedrift_api::{Claim, ClassRef, Text, ledger::Phase};
+use nodedrift_api::{Claim, ClassRef, GroupKind, Text, ledger::Phase};
 use nodedrift_cluster::{Object, Touched, Update, feed_of, is_left_to_watch};
 use nodedrift_engine::{
+    act::gate,
     observe::{Feed, FeedState, Policy, Snapshot, Survey, timeline::Generation},
     write::{Purpose, Target},
 };
@@ -208,6 +209,13 @@ impl Controller {
             self.touch(touched);
             if write.purpose == Purpose::Ledger && answer.is_some() {
                 self.planning.on_ledger_stored(&write.target);
+            }
+            // Until this has gone out, the user's server-side apply conflicts. So it does not wait for a plan.
+            if let (Target::Pool(name), Some(_)) = (&write.target, &answer) {
+                let pool = self.index.snapshot.current(&GroupKind::pool().named(name));
+                if let Some(write) = pool.and_then(|pool| gate::disown(pool.pool.as_ref()?)) {
+                    self.planning.writes.push_front(write);
+                }
             }
             if moves_a_rollout(&self.index.snapshot, &write.target, write.purpose) {
                 self.on_progress(&write.target);

@@ -35,8 +35,11 @@ impl Controller {
         }
         for target in self.writer.wake() {
             self.planning.soon();
-            if let Target::Claim(name) = target {
-                self.judging.touch(Touched::Claim(name));
+            match target {
+                Target::Claim(name) => self.judging.touch(Touched::Claim(name)),
+                // Karpenter answers each edit of a pool in its status, so a gate's write often meets a conflict.
+                Target::Pool(_) => self.planning.at_once(),
+                _ => {}
             }
         }
         let snapshot = &self.index.snapshot;
@@ -70,9 +73,14 @@ impl Controller {
         }
     }
 
+    fn refresh_observations(&mut self) {
+        self.observations.refusals = self.writer.refusals();
+        self.observations.sightings.update(&self.index.snapshot, Timestamp::now());
+    }
+
     fn plan_partly(&mut self) {
         let began = Instant::now();
-        self.observations.refusals = self.writer.refusals();
+        self.refresh_observations();
         self.planning.run_partial(&self.index.snapshot, &self.judging.judgements, &self.observations);
         self.follow_plan();
         self.planning.rest_after_partial(began.elapsed());
@@ -91,7 +99,7 @@ impl Controller {
         let began = Instant::now();
         self.writer.sweep(&self.index.snapshot);
         self.writer.report(&mut self.index.snapshot.settings);
-        self.observations.refusals = self.writer.refusals();
+        self.refresh_observations();
         let (snapshot, judgements) = (&mut self.index.snapshot, &self.judging.judgements);
         let plan = self.planning.run(snapshot, judgements, &self.observations, &self.namespace, self.grace);
         self.poller
@@ -100,6 +108,7 @@ impl Controller {
             self.metrics.set_fleet(Some(FleetGauges::of(snapshot, judgements, &plan, Timestamp::now())));
             self.next_gauges = began + Duration::from_secs(1);
         }
+        self.observations.sightings.keep_only(&plan.gates);
         self.querier.want(&plan.queries, &mut self.observations.answers);
         self.freshness.sweep(&self.index);
         self.follow_plan();

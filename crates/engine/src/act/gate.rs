@@ -1,13 +1,13 @@
-//! Sets each pool's gate. It opens only once every Node that Karpenter calls drifted, and that has no slot, is
-//! held.
-//!
-//! If we die with it open, it stays open: those Nodes are safe, but one that drifts afterwards is not.
+//! Sets each pool's gate. It opens only once every Node that has no slot is held, and with a deadline at which
+//! Karpenter takes it as shut again. So if we die, the holds keep the Nodes that there are, and the deadline keeps
+//! those that come later.
 
 use std::{
     cell::LazyCell,
     collections::{BTreeMap, HashSet},
 };
 
+use jiff::{SignedDuration, Timestamp};
 use nodedrift_api::{
     Claim, Text,
     names::{self, karpenter},
@@ -23,23 +23,29 @@ use crate::{
     karpenter::{
         Pool,
         budget::Budget,
-        gate::{Gate, GateRecord, SHUT, gate_record, is_restored, position},
+        gate::{DECLARATION, Gate, GateRecord, SHUT, gate_record, is_restored, position},
         handoff::HandOff,
     },
     observe::{ClassState, Feed, ProbesByAsker},
     value::to_text,
-    write::{Event, EventReason, MergePatch, Op, Purpose, SpecPatch, Target, Write, guarded, remove, replace, test},
+    write::{Event, EventReason, MergePatch, Op, Purpose, SpecPatch, Target, Write, remove, replace, test},
 };
 
-/// Sets the gate's entry, making it if need be. A width of 0 shuts it. `None` if it is as wanted.
-pub fn set(pool: &Pool, width: usize) -> Option<Write> {
-    set_for(pool, width, gate_record(pool).and_then(|record| record.uid))
+/// A deadline is a whole minute, so this puts it 30 to 90 seconds ahead, and moves it once a minute.
+const OPEN_AT_MOST: SignedDuration = SignedDuration::from_secs(90);
+
+/// Sets the gate's entry, making it if need be. A width of 0 shuts it. `None` if it is as wanted, or cannot be had.
+pub fn set(pool: &Pool, width: usize, now: Timestamp) -> Option<Write> {
+    let old = gate_record(pool);
+    set_for(pool, width, old.as_ref(), old.as_ref().and_then(|old| old.uid.clone()), now)
 }
 
-fn set_for(pool: &Pool, width: usize, uid: Option<Text>) -> Option<Write> {
+fn set_for(pool: &Pool, width: usize, old: Option<&GateRecord>, uid: Option<Text>, now: Timestamp) -> Option<Write> {
+    if !pool.is_editable() {
+        return None;
+    }
     let nodes = &width.to_string();
-    let old = gate_record(pool);
-    let found = position(old.as_ref().unwrap_or(&GateRecord::default()), pool);
+    let found = position(old.unwrap_or(&GateRecord::default()), pool);
     let mut budgets = pool.budgets.clone();
     match found {
         Some(at) => budgets[at] = Budget::for_drift(nodes),
@@ -47,17 +53,29 @@ fn set_for(pool: &Pool, width: usize, uid: Option<Text>) -> Option<Write> {
     }
     // A shut entry that we did not put there, or that a sync put back, is the user's.
     let declared = found.is_some_and(|at| {
-        old.as_ref().is_none_or(|old| old.declared || pool.declares_gate || old.nodes != pool.budgets[at].nodes)
+        old.is_none_or(|old| old.declared || pool.declares_gate || old.nodes != pool.budgets[at].nodes)
     });
     let lookalikes = budgets.iter().filter(|budget| **budget == Budget::for_drift(nodes)).count() - 1;
-    let new = GateRecord { nodes: nodes.clone(), declared, lookalikes, uid };
-    if budgets == pool.budgets && old.as_ref() == Some(&new) {
+    let is_lost = old.is_some() && found.is_none();
+    // If it moved with each removal, a writer that undoes ours at once would never be seen to repeat itself.
+    let is_stale = |removed: Timestamp| now.duration_since(removed) > SignedDuration::from_hours(1);
+    let removed = match old.and_then(|old| old.removed) {
+        _ if declared => None,
+        removed if is_lost && removed.is_none_or(is_stale) => Some(now),
+        removed => removed,
+    };
+    let new = GateRecord { nodes: nodes.clone(), declared, lookalikes, uid, removed };
+    let deadline = (width > 0).then(|| Budget::deadline(now + OPEN_AT_MOST));
+    if budgets == pool.budgets && deadline == pool.deadline && gate_record(pool).as_ref() == Some(&new) {
         return None;
     }
-    let restored = (old.is_some() && found.is_none()).then(|| {
-        Event::warning(EventReason::GateRestored, "another writer removed the gate's budget; declare the shut entry in your manifest, so that a sync fails shut")
+    let restored = is_lost.then(|| {
+        Event::warning(
+            EventReason::GateRestored,
+            format!("another writer removed the gate; add {DECLARATION} to the budgets in your manifest"),
+        )
     });
-    Some(write(pool, &budgets, Some(&new)).with_events(restored))
+    Some(write(pool, budgets, deadline, Some(&new)).with_events(restored))
 }
 
 /// Shuts an open gate, even if our view of the pool's other fields is stale.
@@ -87,19 +105,26 @@ pub(crate) fn take_away(pool: &Pool) -> Option<Write> {
         Some(at) => drop(budgets.remove(at)),
         None => {}
     }
-    Some(write(pool, &budgets, None))
+    Some(write(pool, budgets, None, None))
 }
 
-fn write(pool: &Pool, budgets: &[Budget], record: Option<&GateRecord>) -> Write {
-    let spec = (budgets != pool.budgets).then(|| SpecPatch::Disruption { budgets: json!(budgets) });
+fn write(pool: &Pool, mut budgets: Vec<Budget>, deadline: Option<Budget>, record: Option<&GateRecord>) -> Write {
+    let is_changed = budgets != pool.budgets || deadline != pool.deadline;
+    budgets.extend(deadline);
+    let spec = is_changed.then(|| SpecPatch::Disruption { budgets: json!(budgets) });
     let patch = MergePatch::annotations([(names::GATE, record.map(to_text))]).with_spec(spec);
     Write::merge(Purpose::Gate, Target::Pool(pool.meta.name.clone()), &pool.meta, patch)
 }
 
-/// Gives up our ownership of the list, which would make the user's next server-side apply conflict.
+/// Gives up our ownership of the list, which would make the user's next server-side apply conflict. Karpenter answers
+/// the write before it in the pool's status, so this must not depend on the pool's version.
 pub fn disown(pool: &Pool) -> Option<Write> {
-    let removal = remove(&["metadata", "managedFields", &pool.our_manager?.to_string()]);
-    Some(Write::new(Purpose::Gate, Target::Pool(pool.meta.name.clone()), Op::Patch(guarded(&pool.meta, [removal]))))
+    let at = pool.our_manager?.to_string();
+    let patch = vec![
+        test(&["metadata", "managedFields", &at, "manager"], &names::NODEDRIFT),
+        remove(&["metadata", "managedFields", &at]),
+    ];
+    Some(Write::new(Purpose::Gate, Target::Pool(pool.meta.name.clone()), Op::Patch(json_patch::Patch(patch))))
 }
 
 /// What a pool's policies ask of its gate.
@@ -130,10 +155,10 @@ fn wish(fleet: &Fleet, pool: &Pool, holds: &Holds) -> Wish {
                 && (claim.is_leaving() || snapshot.node_of(claim).is_some_and(|node| !node.is_ready()))
         };
         Wish::Open(holds.starting + fleet.claims_in(&pool.meta.name).iter().filter(is_down).count())
-    } else if fleet.all_paused || fleet.gate_keepers(&pool.meta.name).next().is_some() {
+    } else if fleet.wants_gate(&pool.meta.name) {
         Wish::Shut
     } else if !snapshot.is_live(&Feed::Policies)
-        || snapshot.policies.iter().any(|policy| policy.unreadable)
+        || snapshot.policies.iter().any(|policy| policy.unreadable || policy.selector.flaw().is_some())
         || is_restored(pool)
     {
         Wish::Unknown
@@ -162,16 +187,18 @@ pub(super) fn plan<'a>(
         let write = if next == Gate::Absent {
             take_away(pool).map(|write| write.with_events([removal(pool, fleet.claims_in(name))]))
         } else if fleet.gate_keepers(name).next().is_some() {
-            set_for(pool, width, Some(pool.meta.uid.clone()))
+            let old = gate_record(pool)
+                .or_else(|| fleet.observations.sightings.gate_has_vanished(pool).then(GateRecord::default));
+            set_for(pool, width, old.as_ref(), Some(pool.meta.uid.clone()), fleet.now)
         } else {
-            set(pool, width)
+            set(pool, width, fleet.now)
         };
-        gates.extend((next != Gate::Absent).then(|| (name.clone(), state)));
+        gates.extend((next != Gate::Absent && pool.is_editable()).then(|| (name.clone(), state)));
         writes.extend(write.or_else(|| disown(pool)));
         wanted.extend(holds.wanted);
     }
-    // A canary is protected before the holds around it go.
-    wanted.sort_by_key(|(_, purpose)| std::cmp::Reverse(*purpose));
+    // Drifted Nodes are held first, and a canary is protected before the holds around it go.
+    wanted.sort_by_key(|(_, purpose)| (purpose.is_none(), *purpose));
     on_nodes.extend(wanted.iter().filter_map(|(node, purpose)| holds::set(node, *purpose)));
     gates
 }

@@ -47,7 +47,10 @@ fn wish<'a>(fleet: &Fleet<'a>, claim: &'a Claim) -> Wish {
     let Some((scope, Slot { method: Method::Replace, .. })) = fleet.stored_slot(claim) else { return Wish::Stop };
     if !claim.is_leaving() && eligibility::may_start(fleet, claim) {
         Wish::Start
-    } else if claim.is_leaving() && scope.closed.is_none() && cure::as_stored(fleet, scope, claim).is_ok() {
+    } else if claim.is_leaving()
+        && fleet.binding(scope.closed.as_ref(), claim).is_none()
+        && cure::as_stored(fleet, scope, claim).is_ok()
+    {
         Wish::Continue
     } else {
         Wish::Stop

@@ -115,7 +115,7 @@ fn plan_share<'a>(fleet: &Fleet<'a>, share: &Share<'_, 'a>) -> (Plan, Vec<Write>
         let probes = plan.probes.entry(Target::Policy(name.clone())).or_default();
         let (mut ledger, mut events) = slot::advance(fleet, scope, probes);
         let waits = scheduler::fill(fleet, scope, &mut ledger, &mut events, probes);
-        let status = status::summarize(fleet, scope, ledger, &waits, &plan.gates);
+        let status = status::summarize(fleet, scope, ledger, &waits);
         plan.writes.extend(stops::copy_halt(scope));
         plan.writes.extend(ledger::write(scope.policy, &status).map(|write| write.with_events(events)));
         plan.time_left.extend(status::time_left(scope.policy, &status).map(|left| (name.clone(), left)));
@@ -137,8 +137,8 @@ fn only_stop(fleet: &Fleet) -> Vec<Write> {
     let snapshot = fleet.snapshot;
     let gates = snapshot.pools().filter_map(|(_, pool)| match Gate::of(pool) {
         Gate::Open(_) => gate::shut_blindly(pool),
-        Gate::Lost => gate::set(pool, 0),
-        Gate::Absent if fleet.all_paused => gate::set(pool, 0),
+        Gate::Lost => gate::set(pool, 0, fleet.now),
+        Gate::Absent if fleet.all_paused => gate::set(pool, 0, fleet.now),
         Gate::Absent | Gate::Shut => None,
     });
     let sees_pauses = snapshot.is_known(&Feed::Policies) && snapshot.is_known(&Feed::ConfigMap);

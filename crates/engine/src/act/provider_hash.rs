@@ -6,6 +6,7 @@ use nodedrift_api::{Claim, names};
 use crate::{
     decide::{Check, Template, rollout::fleet::Fleet},
     karpenter::provider_hash::{ProviderHash, Saved, original, saved},
+    observe::Policy,
     value::to_text,
     write::{Purpose, Target, Write},
 };
@@ -25,7 +26,7 @@ pub(crate) fn write<'a>(fleet: &Fleet<'a>, claim: &'a Claim) -> Option<Write> {
     let annotate = |annotations| {
         Some(Write::annotate(Purpose::ProviderHash, Target::Claim(claim.meta.name.clone()), &claim.meta, annotations))
     };
-    let gating = fleet.policy_of(claim).is_some_and(|policy| policy.spec.karpenter.gate);
+    let gating = fleet.policy_of(claim).is_some_and(Policy::gates);
     if !gating || judgement.verdict.has_finding(Check::NodeClass) || (recorded && saved(claim).is_none()) {
         return recorded.then(|| annotate(undo(claim))).flatten();
     }

@@ -3,7 +3,7 @@
 
 use crate::{
     observe::{
-        Snapshot,
+        Feed, Snapshot,
         timeline::{Revision, Stored, spare_name},
     },
     write::{Op, Purpose, Target, Write},
@@ -18,6 +18,10 @@ pub(super) fn scrubbed(snapshot: &Snapshot, revision: &Revision) -> Revision {
 /// The next step for a revision that is to be kept, if it has to be replaced or has just been.
 pub(super) fn step(snapshot: &Snapshot, stored: &Stored, epochs: &str, generation: i64) -> Option<Write> {
     let (revision, name) = (stored.revision.as_deref()?, spare_name(&stored.meta.name));
+    // Without its schema, the name of a field could be taken for a secret.
+    if !snapshot.is_known(&Feed::Kind(revision.class.group_kind())) {
+        return None;
+    }
     let is_clean = stored.is_clean(|| scrubbed(snapshot, revision) == *revision);
     match (is_clean, snapshot.revisions.get(&name)) {
         (true, None) => None,

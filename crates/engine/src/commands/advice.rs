@@ -42,6 +42,7 @@ pub fn for_wait(snapshot: &Snapshot, policy: Option<&Policy>, reason: WaitReason
         Why::ClassNotReady => "check the status of the NodeClass",
         Why::WouldNotCure => "change what the NodeClass would launch, or cure the node by hand",
         Why::ImageDenied | Why::ImageNotPinned => "make the NodeClass and the policy's `checks.image` agree",
+        Why::AwaitingControlPlane => "upgrade the control plane, or turn the NodeClass back",
         Why::Blocked => "remove what blocks it",
         Why::DoNotDisrupt => "take karpenter.sh/do-not-disrupt off the Node once it may go",
         Why::BudgetZero => "raise the NodePool's budget, or wait for its schedule to end",

@@ -6,7 +6,7 @@ use serde_json::json;
 
 use crate::{
     act::{adoption, conditions, gate, handoff, holds},
-    observe::{Snapshot, timeline::Revision},
+    observe::{Policy, Snapshot, timeline::Revision},
     write::{MergePatch, Op, Purpose, SpecPatch, Target, Write, add, guarded},
 };
 
@@ -46,9 +46,12 @@ pub fn writes(snapshot: &Snapshot, now: Timestamp) -> Vec<(&'static str, Write)>
     if let Some(claim) = claims().find(|claim| snapshot.karpenter_in_charge(claim)) {
         writes.push(("hand claims to Karpenter", handoff::trial(claim)));
         writes.extend(
-            snapshot.pool_of(claim).and_then(|(_, pool)| gate::set(pool, 999)).map(|write| ("gate NodePools", write)),
+            snapshot
+                .pool_of(claim)
+                .and_then(|(_, pool)| gate::set(pool, 999, now))
+                .map(|write| ("gate NodePools", write)),
         );
-        if snapshot.policies.iter().any(|policy| policy.spec.karpenter.gate) {
+        if snapshot.policies.iter().any(Policy::gates) {
             writes.extend(
                 snapshot.node_of(claim).map(|node| ("hold Nodes for the gate", holds::place(node, Purpose::Hold))),
             );

@@ -7,7 +7,7 @@ use crate::{
     karpenter::{
         Headroom, Pool,
         budget::false_window,
-        gate::{Gate, is_restored},
+        gate::{DECLARATION, Gate, is_restored},
     },
     observe::Snapshot,
 };
@@ -26,7 +26,7 @@ fn no_window(pool: &Pool, now: Timestamp) -> Option<String> {
     }
     let (name, schedule) = (&pool.meta.name, false_window(&pool.budgets, now)?.schedule.as_ref()?);
     Some(format!(
-        "NodePool/{name} limits drift only during {schedule:?}. That is no maintenance window: at other times Karpenter applies no limit at all. Schedule nodes: \"0\" for the other times, or use a DriftPolicy with windows and the gate"
+        "NodePool/{name} limits drift only during {schedule:?}. That is no maintenance window: at other times Karpenter applies no limit at all. Schedule nodes: \"0\" for the other times, or use a DriftPolicy with windows"
     ))
 }
 
@@ -57,7 +57,7 @@ pub(super) fn limits_warning(pool: &Pool) -> Option<String> {
 pub(super) fn gate_warning(before: &Pool, after: &Pool) -> Option<String> {
     (Gate::of(before).is_in_place() && !Gate::of(after).is_in_place()).then(|| {
         format!(
-            "the budgets of NodePool/{} would drop our gate until the controller puts it back; to leave no gap, declare {{nodes: \"0\", reasons: [Drifted]}} among them",
+            "the budgets of NodePool/{} would drop our gate until the controller puts it back; to leave no gap, declare {DECLARATION} among them",
             before.meta.name
         )
     })

@@ -32,7 +32,11 @@ impl fmt::Display for Blocker {
         let pod = &self.pod;
         match &self.cause {
             Cause::DoNotDisrupt(None) => write!(f, "pod {pod} has {}", karpenter::DO_NOT_DISRUPT),
-            Cause::DoNotDisrupt(Some(end)) => write!(f, "pod {pod} has {} until {end:.0}", karpenter::DO_NOT_DISRUPT),
+            Cause::DoNotDisrupt(Some(end)) => write!(
+                f,
+                "pod {pod} has {} until {end:.0}, which Karpenter itself honours only from 1.12 on",
+                karpenter::DO_NOT_DISRUPT
+            ),
             Cause::Budget(budget) => write!(f, "PodDisruptionBudget {budget} allows no disruption of pod {pod}"),
             Cause::SeveralBudgets(budgets) => write!(
                 f,

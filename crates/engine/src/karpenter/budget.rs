@@ -1,12 +1,15 @@
 //! A pool's disruption budgets, read as Karpenter reads them.
 
-use jiff::{SignedDuration, Timestamp};
+use jiff::{SignedDuration, Timestamp, tz::TimeZone};
 use nodedrift_api::names::karpenter;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use super::schedule::Schedule;
 use crate::value::parse_duration;
+
+/// Cron has no year, so a deadline lasts until just before it would strike again. This also tells ours from the user's.
+const ALMOST_A_YEAR: &str = "8759h";
 
 /// A disruption budget. Fields that we do not know are kept, since the list is written whole.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize, Serialize)]
@@ -40,6 +43,17 @@ impl Budget {
     /// The shape of the gate's entry.
     pub fn for_drift(nodes: &str) -> Self {
         Self { nodes: nodes.to_owned(), reasons: Some(vec![karpenter::DRIFTED.to_owned()]), ..Self::default() }
+    }
+
+    /// The entry that stops all drift from the start of this minute on, with no write of ours.
+    pub fn deadline(at: Timestamp) -> Self {
+        let at = TimeZone::UTC.to_datetime(at);
+        let schedule = format!("{} {} {} {} *", at.minute(), at.hour(), at.day(), at.month());
+        Self { schedule: Some(schedule), duration: Some(ALMOST_A_YEAR.to_owned()), ..Self::for_drift("0") }
+    }
+
+    pub(super) fn is_deadline(&self) -> bool {
+        *self == Self { schedule: self.schedule.clone(), ..Self::deadline(Timestamp::UNIX_EPOCH) }
     }
 
     pub fn limits_drift(&self) -> bool {

@@ -1,12 +1,18 @@
 //! The gate is one extra `Drifted` budget on a pool. This tells our entry from the user's, which are never changed.
 
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 use nodedrift_api::{Claim, Text, names};
 use serde::{Deserialize, Serialize};
 
 use super::{budget::Budget, drifted::karpenters_drifted, handoff::HandOff, pool::Pool};
 
 pub(crate) const SHUT: &str = "0";
+
+/// The shut entry, as a user would put it in a manifest.
+pub(crate) const DECLARATION: &str = r#"{nodes: "0", reasons: [Drifted]}"#;
+
+/// How long after another writer removed the gate we expect it to do so again.
+const CONTESTED_FOR: SignedDuration = SignedDuration::from_hours(24);
 
 /// The `nodedrift.dev/gate` annotation, which says which entry of the list is ours.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize, Serialize)]
@@ -22,6 +28,9 @@ pub(crate) struct GateRecord {
     /// The pool's UID when a policy last gated it. Another UID means that the pool was restored from a backup.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub uid: Option<Text>,
+    /// When another writer last removed our entry, to within an hour.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub removed: Option<Timestamp>,
 }
 
 pub(crate) fn gate_record(pool: &Pool) -> Option<GateRecord> {
@@ -82,6 +91,12 @@ impl Gate {
     pub fn is_in_place(self) -> bool {
         matches!(self, Self::Shut | Self::Open(_))
     }
+}
+
+/// Whether another writer has lately removed our entry, so that it may be gone at any moment.
+pub(crate) fn is_contested(pool: &Pool, now: Timestamp) -> bool {
+    let removed = gate_record(pool).and_then(|record| record.removed);
+    Gate::of(pool) == Gate::Lost || removed.is_some_and(|removed| now.duration_since(removed) < CONTESTED_FOR)
 }
 
 /// Whether Karpenter would replace the claim if a budget let it.

@@ -9,6 +9,7 @@ mod hold;
 mod limits;
 mod pool;
 pub mod provider_hash;
+mod release;
 mod schedule;
 
 pub use drifted::karpenters_drifted;
@@ -16,3 +17,4 @@ pub use hold::Hold;
 pub use limits::Headroom;
 pub use pool::Consolidation;
 pub use pool::Pool;
+pub use release::Release;

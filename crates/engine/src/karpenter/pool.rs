@@ -20,7 +20,10 @@ pub struct Pool {
     /// The labels that all its claims get.
     pub labels: Labels,
     pub requirements: Vec<Requirement>,
+    /// All but the `deadline`.
     pub budgets: Vec<Budget>,
+    /// Our entry that shuts an open gate, should we die.
+    pub(crate) deadline: Option<Budget>,
     pub consolidation: Consolidation,
     pub limits: Value,
     pub headroom: Headroom,
@@ -62,6 +65,12 @@ fn budgets(spec: &Value) -> Option<Vec<Budget>> {
 }
 
 impl Pool {
+    /// EKS Auto Mode undoes edits of the two pools that it brings. Its label alone would also match a user's copy of one.
+    pub fn is_editable(&self) -> bool {
+        let is_built_in = matches!(&*self.meta.name, "general-purpose" | "system");
+        !(is_built_in && self.meta.labels.get("app.kubernetes.io/managed-by") == Some("eks"))
+    }
+
     /// The value that a label will have on the claim's replacement, if that can be told. `current` is the claim's.
     pub(crate) fn next_label<'a>(&'a self, key: &str, current: Option<&'a str>) -> Option<&'a str> {
         let mut rules = self.requirements.iter().filter(|rule| requirement::key(rule) == key);
@@ -86,6 +95,7 @@ impl Pool {
         let template = &object.spec["template"];
         let own_labels = Labels::deserialize(&template["metadata"]["labels"]).unwrap_or_default();
         let live = budgets(&object.spec).unwrap_or_else(|| vec![Budget::standard()]);
+        let (mut deadlines, live): (Vec<_>, Vec<_>) = live.into_iter().partition(Budget::is_deadline);
         let applied_server_side = object.managers.iter().any(|manager| {
             manager.applies_server_side() && manager.fields["f:spec"]["f:disruption"].get("f:budgets").is_some()
         });
@@ -97,6 +107,7 @@ impl Pool {
             labels: own_labels.iter().chain([(karpenter::POOL, &*object.meta.name)]).collect(),
             requirements: Vec::deserialize(&template["spec"]["requirements"]).unwrap_or_default(),
             budgets: live,
+            deadline: deadlines.pop(),
             consolidation: Consolidation::read(&object.spec),
             limits: object.spec["limits"].clone(),
             headroom: Headroom::read(&object.spec, &object.status),

@@ -18,7 +18,7 @@ use crate::{
     model::{
         image::Published,
         profile::Profile,
-        spec::{Change, MAX_BYTES, Rules, Schema, redact},
+        spec::{Change, MAX_BYTES, Rules, Schema, hides_more_than_strings, redact},
     },
     value::{FieldPath, MissingInput, MissingReason},
 };
@@ -115,7 +115,9 @@ impl ClassHistory {
     ) -> bool {
         let pool = (class.group_kind() == GroupKind::pool()).then(|| Pool::read(object));
         let spec = if pool.is_some() { &json!({"template": object.spec["template"]}) } else { &object.spec };
-        let mut spec = redact(spec, &profile, &schema);
+        let (given, mut spec) = (spec, redact(spec, &profile, &schema));
+        // A claim may have the hash from when those were readable, which is not this one.
+        let hash_version = profile.hash_version() + if hides_more_than_strings(given, &spec) { "-hidden" } else { "" };
         let mut defect = object
             .defect
             .as_ref()
@@ -153,7 +155,7 @@ impl ClassHistory {
         let current = ClassState {
             meta: object.meta.clone(),
             hash: Rules { profile: &profile, schema: &schema, ignore: &[] }.hash(&revision.spec).into(),
-            hash_version: profile.hash_version().into(),
+            hash_version: hash_version.into(),
             revision: self.timeline.shared(Arc::new(revision)),
             provider_hash: profile
                 .provider_hash
@@ -206,7 +208,7 @@ impl ClassHistory {
             let literal = Rules { profile: &Profile::default(), schema: &Schema::default(), ignore: &rule.ignores };
             !literal.diff(from, to).is_empty()
         });
-        let hash = current.rules(&[]).hash(from);
+        let hash = current.rules(&[]).hash(&redact(from, &current.profile, &current.schema));
         let may_be_respelled = current.profile.is_fallback() && current.rules(ignore).may_be_respelled(from, to);
         let ambiguous = changes.len() < found;
         let comparison = Arc::new(Comparison { changes, ambiguous, may_be_respelled, explains_provider_hash, hash });

@@ -8,6 +8,7 @@ use nodedrift_api::{Pod, Text};
 use super::{
     census::Census,
     queries::QueryAnswer,
+    sightings::Sightings,
     survey::{Probe, Survey},
 };
 use crate::write::{Purpose, Target};
@@ -22,6 +23,7 @@ pub struct Observations {
     pub answers: HashMap<String, QueryAnswer>,
     /// What is taken to be on a Node that has no survey.
     pub unsurveyed: Unsurveyed,
+    pub sightings: Sightings,
     /// Why the last write of each purpose to an object did not go through.
     pub refusals: BTreeMap<(Target, Purpose), String>,
 }

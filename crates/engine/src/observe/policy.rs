@@ -6,7 +6,7 @@ use nodedrift_api::{
     Meta, Untyped,
     ledger::{Ledger, Pause},
     names,
-    policy::{Action, DriftPolicySpec, DriftPolicyStatus},
+    policy::{Action, Canary, DriftPolicySpec, DriftPolicyStatus},
 };
 use serde::Deserialize;
 
@@ -15,7 +15,7 @@ use super::{
     step::{self, Amount, Step},
 };
 use crate::{
-    model::image::ImageId,
+    model::{image::ImageId, spec::with_keys_hidden},
     value::{FieldPath, Reason, Selector, Window, parse_duration},
 };
 
@@ -95,8 +95,10 @@ impl Policy {
         }
 
         let selector = keep(&mut problems, "selector", Selector::new(spec.selector.clone().unwrap_or_default()));
+        problems.extend(selector.as_ref().and_then(Selector::flaw).map(|flaw| format!("selector: {flaw}")));
         let paths = checks.node_class.ignore_fields.iter().map(|path| path.parse::<FieldPath>());
-        let ignore = paths.filter_map(|path| keep(&mut problems, "checks.nodeClass.ignoreFields", path)).collect();
+        let paths = paths.filter_map(|path| keep(&mut problems, "checks.nodeClass.ignoreFields", path));
+        let ignore = paths.flat_map(|path| with_keys_hidden(&path).into_iter().chain([path])).collect();
         let windows = rollout.windows.iter().map(|w| Window::new(&w.schedule, &w.duration, w.time_zone.as_deref()));
         let windows = windows.filter_map(|window| keep(&mut problems, "rollout.windows", window)).collect();
         keep(&mut problems, "rollout.maxUnavailable", max_unavailable(rollout.max_unavailable.as_ref(), 1));
@@ -137,6 +139,8 @@ impl Policy {
     pub(crate) fn for_lone_hosts(meta: Meta, status: DriftPolicyStatus) -> Self {
         let mut spec = DriftPolicySpec { action: Action::Remediate, ..DriftPolicySpec::default() };
         spec.rollout.reasons = vec![Reason::K8sVersionDrift.to_string()];
+        spec.rollout.canary = Some(Canary { nodes: Some(0), soak: None });
+        spec.karpenter.gate = Some(false);
         Self::new(Meta { name: "".into(), ..meta }, spec, status)
     }
 
@@ -177,7 +181,17 @@ impl Policy {
     }
 
     pub fn canaries(&self) -> usize {
-        self.spec.rollout.canary.as_ref().map_or(0, |canary| at_least_one(canary.nodes))
+        let rollout = &self.spec.rollout;
+        match rollout.canary.as_ref().and_then(|canary| canary.nodes) {
+            _ if !rollout.steps.is_empty() => 0,
+            Some(0) => 0,
+            nodes => at_least_one(nodes),
+        }
+    }
+
+    /// Whether it keeps the gate on its pools. Turning a halted policy to `Observe` must not release the bad change.
+    pub fn gates(&self) -> bool {
+        self.spec.karpenter.gate.unwrap_or(self.spec.action == Action::Remediate || self.status.rollout.halt.is_some())
     }
 
     /// The step that the rollout is at, unless it is past the last.

@@ -17,7 +17,7 @@ use super::{
     timeline::Stored,
 };
 use crate::{
-    karpenter::{Pool, karpenters_drifted},
+    karpenter::{Pool, Release, karpenters_drifted},
     model::{
         cloud::Clouds,
         profile::{Profile, Profiles},
@@ -34,6 +34,7 @@ pub struct Snapshot {
     /// A feed that is not in here has not answered yet.
     pub feeds: BTreeMap<Feed, FeedState>,
     pub server: ServerVersion,
+    pub karpenter: Release,
     pub clouds: Clouds,
     pub config_map: Option<ControllerConfigMap>,
     pub claims: BTreeMap<Text, Claim>,

@@ -91,7 +91,8 @@ impl Stops {
 
 /// The objects that carry a copy: pools, policies, and the claims of hosts that no policy selects.
 pub(crate) fn stoppable(snapshot: &Snapshot) -> impl Iterator<Item = (Target, &Meta)> {
-    let pools = snapshot.pools().map(|(_, pool)| (Target::Pool(pool.meta.name.clone()), &pool.meta));
+    let pools = snapshot.pools().filter(|(_, pool)| pool.is_editable());
+    let pools = pools.map(|(_, pool)| (Target::Pool(pool.meta.name.clone()), &pool.meta));
     let policies = snapshot.policies.iter().map(|policy| (Target::Policy(policy.meta.name.clone()), &policy.meta));
     let hosts = snapshot.claims.values().filter(|claim| {
         claim.annotation(names::STOPPED).is_some()

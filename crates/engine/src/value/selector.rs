@@ -14,6 +14,16 @@ impl Selector {
         Ok(Self(parsed.into_iter().collect()))
     }
 
+    /// What the API server would refuse in it today. One that was stored earlier still matches what it did.
+    pub fn flaw(&self) -> Option<String> {
+        self.0.iter().find_map(|expression| match expression {
+            Expression::In(key, values) | Expression::NotIn(key, values) if values.is_empty() => {
+                Some(format!("the expression for {key} needs at least one value"))
+            }
+            _ => None,
+        })
+    }
+
     pub fn matches(&self, labels: &Labels) -> bool {
         self.0.iter().all(|expression| match expression {
             Expression::In(key, values) => labels.get(key).is_some_and(|value| values.contains(value)),

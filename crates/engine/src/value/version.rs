@@ -79,6 +79,11 @@ impl Version {
         }
     }
 
+    /// Whether a version that an image's name gives is a later minor one. One that is much later is the image's own.
+    pub fn is_just_behind(&self, (major, minor): (u64, u64)) -> bool {
+        major == self.numbers.0 && (1..=3).contains(&minor.saturating_sub(self.numbers.1))
+    }
+
     pub fn minor(&self) -> (u64, u64) {
         (self.numbers.0, self.numbers.1)
     }

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use nodedrift_api::GroupKind;
 use nodedrift_engine::model::{
     profile::{Profile, Profiles},
-    spec::{MAX_BYTES, Rules, Schema, redact},
+    spec::{MAX_BYTES, Rules, Schema, hides_more_than_strings, redact},
 };
 use proptest::prelude::*;
 use serde_json::{Value, json};
@@ -278,11 +278,13 @@ proptest! {
     }
 
     #[test]
-    fn hiding_values_changes_no_hash(spec in spec()) {
+    fn hiding_is_no_edit_and_changes_a_hash_only_with_its_version(spec in spec()) {
         let hide = |spec| redact(spec, &Profile::default(), &schema());
- let once = hide(&spec);
- prop_assert_eq!(&hide(&once), &once);
-        prop_assert_eq!(changed(TOY, &spec, &once), [""; 0]);
+        let once = hide(&spec);
+        prop_assert_eq!(&hide(&once), &once);
+        let rules = Rules { profile: &Profile::default(), schema: &schema(), ignore: &[] };
+        prop_assert_eq!(rules.diff(&spec, &once), []);
+        prop_assert!(rules.hash(&spec) == rules.hash(&once) || hides_more_than_strings(&spec, &once));
     }
 
     #[test]

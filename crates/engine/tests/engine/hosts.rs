@@ -269,7 +269,7 @@ fn a_repair_asks_only_for_what_it_may_fix() {
     world.edit(HOST, &json!({"kubelet": {"podMaxPids": 100, "failSwapOn": false, "cpuCfsQuota": false}}));
     report(&mut world, "a", &json!({"fixed": ["failSwapOn"]}));
     let checks = json!({"nodeClass": {"ignoreFields": ["kubelet.cpuCfsQuota"]}});
-    world.policy(&json!({"action": "Remediate", "checks": checks, "rollout": {"reasons": ["KubeletConfigDrift"]}}));
+    world.plain_policy(&json!({"checks": checks, "rollout": {"reasons": ["KubeletConfigDrift"]}}));
     world.roll();
     let asked = request(&world, "a");
     assert_eq!((&asked["kubelet"], &asked["kubernetesVersion"]), (&json!({"podMaxPids": 100}), &Value::Null));

@@ -35,7 +35,7 @@ fn waits(plan: &Plan) -> Vec<&'static str> {
 #[test]
 fn only_as_many_hosts_prepare_as_may_go_and_none_is_cordoned_until_it_is_ready() {
     let mut world = outdated(&["a", "b", "c"]);
-    world.policy(&json!({"action": "Remediate", "rollout": {"maxUnavailable": 2}}));
+    world.plain_policy(&json!({"rollout": {"maxUnavailable": 2}}));
     assert_eq!(waits(&world.roll()), ["Preparing", "Preparing", "MaxUnavailable"]);
     let first = asked(&world, "a");
     assert_eq!(first, json!({"at": first["at"], "id": first["id"], "kubernetesVersion": "1.34.3"}));

@@ -94,6 +94,28 @@ fn an_image_pin_is_certain_and_a_lookup_is_not() {
 }
 
 #[test]
+fn an_image_that_is_ahead_of_the_server_is_warned_of_and_waits() {
+    let named = |minor| format!("amazon-eks-node-al2023-x86_64-standard-1.{minor}-v20260101");
+    for (minor, is_ahead) in [(34, false), (35, true), (47, false)] {
+        let (mut world, terms) = (ec2(&ids(&["ami-x86"])), json!({"amiSelectorTerms": [{"name": named(minor)}]}));
+        let warnings = preview_of(&mut world, EC2, &terms).warnings.concat();
+        assert_eq!(warnings.contains("which is ahead of"), is_ahead, "{warnings}");
+
+        world.set_condition("a", "Initialized", Some("Initialized"));
+        world.set_condition("a", "Drifted", Some("AMIDrift"));
+        world.policy(&json!({"action": "Remediate"}));
+        world.edit(EC2, &terms);
+        world.publish(EC2, "AMIsReady", &json!({"amis": [{"id": "ami-new", "name": named(minor)}]}));
+        world.pass(600);
+        let waits: Vec<_> = world.roll().waits.values().map(|wait| wait.reason.name()).collect();
+        assert_eq!(
+            (waits, world.ledger().slots.len()),
+            if is_ahead { (vec!["AwaitingControlPlane"], 0) } else { (vec![], 1) }
+        );
+    }
+}
+
+#[test]
 fn pinning_the_running_image_again_cures_and_a_lookup_may() {
     let mut world = ec2(&ids(&["ami-new"]));
     world.publish(EC2, "AMIsReady", &json!({"amis": ids(&["ami-new"])}));

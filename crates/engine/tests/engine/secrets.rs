@@ -6,7 +6,7 @@ use nodedrift_engine::{
     decide::Verdict,
     model::{
         profile::{Profile, Profiles},
-        spec::{Schema, redact, sensitive_strings},
+        spec::{Rules, Schema, redact, sensitive_strings},
     },
     observe::Feed,
 };
@@ -96,6 +96,81 @@ fn no_edit_of_a_secret_is_written_anywhere_and_each_is_found() {
         // The other edits are of fields that do not count.
         assert!(kind != TOY || (!findings.is_empty() && findings.iter().all(|found| found.ends_with(" changed"))));
     }
+}
+
+/// Each with what is secret in it, and an edit of that.
+fn numbers_and_keys() -> [(Value, &'static str, Value); 9] {
+    let (token, other) = ("ghp_16C7e42F292c6912E7710c838347Ae178B4a", "ghp_26C7e42F292c6912E7710c838347Ae178B4b");
+    [
+        (json!({"adminPassword": 483_920}), "483920", json!({"adminPassword": 483_921})),
+        (json!({"luks": {"pins": [483_920]}}), "483920", json!({"luks": {"pins": [483_921]}})),
+        (json!({"args": ["--token", 483_920]}), "483920", json!({"args": ["--token", 483_921]})),
+        (json!({"passwords": {"admin": 483_920}}), "483920", json!({"passwords": {"admin": 483_921}})),
+        (json!({"a": {"x7k2m9p4q8r1-pin": 483_920}}), "483920", json!({"a": {"x7k2m9p4q8r1-pin": 483_921}})),
+        (json!({"a": {"5d1f8c2e-aaaa-4bbb-8ccc-abcdefabcdef": 1}}), "5d1f8c2e-", json!({"a": null})),
+        (json!({"users": {token: true}}), token, json!({"users": {other: true}})),
+        (json!({"join": {"abcdef.0123456789abcdef": 1}}), "abcdef.01", json!({"join": {"abcdef.0123456789abcdee": 1}})),
+        (json!({"joinTokens": {"swordfish": "a"}}), "swordfish", json!({"joinTokens": {"marlin": "a"}})),
+    ]
+}
+
+#[test]
+fn a_number_or_a_key_that_is_a_credential_is_written_nowhere_and_its_edit_is_found() {
+    for (before, secret, after) in numbers_and_keys() {
+        let mut world = World::with(TOY, &before, &json!({}));
+        world.launch("b", TOY, &json!({}));
+        world.reconcile();
+        assert_eq!(world.findings("b"), [""; 0]);
+        world.edit(TOY, &after);
+        assert!(!world.findings("b").is_empty() && !written(&world).contains(secret), "{}", written(&world));
+    }
+    let plain = json!({
+        "tokenTTL": 3600, "sshKeyIDs": [483_920], "secretRef": {"name": "", "port": 8200}, "bypass": 1, "labels": {"mycorp.com/k8s-nodetype": "1"},
+        "sysctls": {"netIPv4TCPFinTimeout": 60, "net.ipv4.tcp_max_syn_backlog": 1}, "imageGCHighThresholdPercent": 85,
+    });
+    assert_eq!(hidden(TOY, &plain), [""; 0]);
+    let label = json!({"template": {"metadata": {"labels": {"example.com/token-a1b2c3d4e5f6": "hunter"}}}});
+    assert_eq!(hidden(POOL, &label), ["example.com/token-a1b2c3d4e5f6", "hunter"]);
+}
+
+#[test]
+fn a_fleet_that_has_them_in_the_clear_is_scrubbed_and_does_not_drift() {
+    for ((spec, secret, _), keeps_revision) in
+        numbers_and_keys().into_iter().flat_map(|it| [(it.clone(), true), (it, false)])
+    {
+        let mut world = World::with(TOY, &spec, &json!({}));
+        world.launch("b", TOY, &json!({}));
+        world.reconcile();
+        world.stop();
+        // What 0.2.0 stored.
+        let (profile, schema) = (Profile::default(), Schema::default());
+        let hash = Rules { profile: &profile, schema: &schema, ignore: &[] }.hash(&spec);
+        let revision = world.get(Feed::Claims, "b")["metadata"]["annotations"][names::CLASS_REVISION].clone();
+        let stamp = json!({names::CLASS_HASH: hash, names::CLASS_HASH_VERSION: profile.hash_version(), names::CLASS_REVISION: "old"});
+        world.annotate(Feed::Claims, "b", &stamp);
+        let mut stored = world.get(Feed::Revisions, revision.as_str().unwrap()).clone();
+        world.delete(Feed::Revisions, revision.as_str().unwrap());
+        if keeps_revision {
+            stored["data"]["spec"] = spec.clone();
+            let old = json!({"metadata": {"annotations": stored["metadata"]["annotations"]}, "data": stored["data"]});
+            world.merge(Feed::Revisions, "old", &old);
+            assert!(written(&world).contains(secret));
+        }
+        world.start();
+        let verdict = world.lasting("b");
+        assert_eq!(verdict.reason(), if keeps_revision { "InSync" } else { "BaselineUnknown" }, "{spec}");
+        assert!(!written(&world).contains(secret), "{}", written(&world));
+    }
+}
+
+#[test]
+fn an_ignored_key_stays_ignored_though_it_is_hidden() {
+    let mut world = World::with(TOY, &json!({"builds": {"a1B2c3D4e5F6g7": 1}}), &json!({}));
+    world.policy(&json!({"checks": {"nodeClass": {"ignoreFields": ["builds.a1B2c3D4e5F6g7"]}}}));
+    world.launch("b", TOY, &json!({}));
+    world.reconcile();
+    world.edit(TOY, &json!({"builds": {"a1B2c3D4e5F6g7": 2}}));
+    assert_eq!(world.lasting("b").reason(), "InSync");
 }
 
 #[test]

@@ -15,7 +15,7 @@ use nodedrift_engine::{
     },
     decide::{Grace, Judgements, Verdict, judge},
     model::{profile::Profiles, spec::Schema},
-    observe::{ControllerConfigMap, Feed, FeedState, Policy, SeenBy, Snapshot, timeline::Generation},
+    observe::{ControllerConfigMap, Feed, FeedState, Policy, SeenBy, Sightings, Snapshot, timeline::Generation},
     value::ServerVersion,
     write::{Op, Purpose, Target, Write},
 };
@@ -66,6 +66,7 @@ pub struct World {
     pub workload: Workload,
     /// The last plan, for what it asked to have looked at.
     pub asked: Plan,
+    pub sightings: Sightings,
 }
 
 impl World {
@@ -91,6 +92,7 @@ impl World {
             skew: SignedDuration::ZERO,
             workload: Workload::default(),
             asked: Plan::default(),
+            sightings: Sightings::default(),
         }
     }
 
@@ -106,6 +108,7 @@ impl World {
         new.clouds.access = old.clouds.access;
         new.feeds = Self::feeds().into_iter().map(|feed| (feed, FeedState::Live)).collect();
         (self.running, self.judgements, self.asked) = (true, Judgements::default(), Plan::default());
+        self.sightings = Sightings::default();
         self.relist();
     }
 
@@ -262,6 +265,14 @@ impl World {
 
     pub fn policy(&mut self, spec: &Value) {
         self.merge(Feed::Policies, "prod", &json!({"spec": spec}));
+    }
+
+    /// A policy with no gate, and with no canary unless `spec` has one or steps: for tests of the rest of the pace.
+    pub fn plain_policy(&mut self, spec: &Value) {
+        let rollout = &spec["rollout"];
+        let canary = (rollout["canary"].is_null() && rollout["steps"].is_null()).then(|| json!({"nodes": 0}));
+        self.policy(&json!({"action": "Remediate", "karpenter": {"gate": false}, "rollout": {"canary": canary}}));
+        self.policy(spec);
     }
 
     /// Sets or removes a condition of a claim, as Karpenter would.

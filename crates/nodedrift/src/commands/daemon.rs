@@ -12,7 +12,7 @@ use clap::{ArgAction, builder::BoolishValueParser};
 use nodedrift_cluster::lean_client;
 use nodedrift_controller::Config;
 use nodedrift_engine::model::profile::{Profile, Profiles};
-use nodedrift_http::Prometheus;
+use nodedrift_http::{Credentials, Prometheus};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 
@@ -95,6 +95,14 @@ struct PrometheusArgs {
         value_name = "FILE"
     )]
     token_file: Option<PathBuf>,
+    /// A directory with a file for each header to send it, read for each request
+    #[arg(
+        long = "prometheus-headers-dir",
+        env = "NODEDRIFT_PROMETHEUS_HEADERS_DIR",
+        requires = "prometheus-url",
+        value_name = "DIR"
+    )]
+    headers_dir: Option<PathBuf>,
     /// The PEM certificates to trust for it [default: the system's]
     #[arg(
         long = "prometheus-ca-file",
@@ -107,7 +115,8 @@ struct PrometheusArgs {
 
 impl PrometheusArgs {
     fn client(self) -> Result<Option<Prometheus>> {
-        let client = self.url.map(|url| Prometheus::new(&url, self.token_file, self.ca_file.as_deref()));
+        let credentials = Credentials { token_file: self.token_file, headers_dir: self.headers_dir };
+        let client = self.url.map(|url| Prometheus::new(&url, credentials, self.ca_file.as_deref()));
         client.transpose().map_err(|cause| anyhow!(cause))
     }
 }

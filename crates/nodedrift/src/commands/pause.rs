@@ -147,14 +147,20 @@ async fn settle(
 async fn shut_gates(connection: &Connection) -> Result<()> {
     let session = settle(connection, Some(NO_CLAIMS), "some gates may still be open", |session| {
         let snapshot = session.snapshot();
-        let gates: Vec<_> =
-            snapshot.pools().filter_map(|(_, pool)| gate::set(pool, 0).or_else(|| gate::disown(pool))).collect();
+        let gates: Vec<_> = snapshot
+            .pools()
+            .filter_map(|(_, pool)| gate::set(pool, 0, Timestamp::now()).or_else(|| gate::disown(pool)))
+            .collect();
         // Whoever may shut the gates may write the pools' copies. The controller sees to the others.
         let writes = if gates.is_empty() { stops::copy_pause_to_pools(snapshot) } else { gates };
         writes.into_iter().map(|write| (session.sender(false), write)).collect()
     })
     .await?;
-    session.snapshot().pools().try_for_each(|(pool, _)| output::say(&format!("nodepool/{} gate shut", pool.meta.name)))
+    session.snapshot().pools().try_for_each(|(_, pool)| {
+        let state =
+            if pool.is_editable() { "gate shut" } else { "can have no gate; the controller holds its drifted Nodes" };
+        output::say(&format!("nodepool/{} {state}", pool.meta.name))
+    })
 }
 
 /// Any install's ConfigMap, and any copy, could bring the pause back. It reads the claims, since hosts' have copies.

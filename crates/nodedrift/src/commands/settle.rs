@@ -119,7 +119,7 @@ async fn change(
                 Ok(_) => {
                     output::say(&format!("{target} {done}{}", if targets.dry_run { " (dry run)" } else { "" }))?;
                 }
-                Err(error) if error.code() == Some(409) => {
+                Err(error) if error.code() == Some(409) || error.is_failed_test() => {
                     conflicts = true;
                     continue;
                 }

@@ -7,6 +7,7 @@ use std::{
     io,
 };
 
+use nodedrift_engine::model::spec::shown_name;
 use serde::{
     Deserialize, Deserializer, Serialize,
     de::{DeserializeSeed, Error, MapAccess, SeqAccess, Visitor},
@@ -131,7 +132,7 @@ impl<'de> Visitor<'de> for &mut Writer {
         let mut seen = HashSet::new();
         while let Some(key) = fields.next_key::<String>()? {
             if !seen.insert(self.hasher.hash_one(&key)) {
-                return Err(Error::custom(format!("duplicate key {key:.100}")));
+                return Err(Error::custom(format!("duplicate key {}", shown_name(&key))));
             }
             self.open_keys += 1;
             if self.open_keys > OPEN_KEYS {

@@ -5,6 +5,7 @@
 
 use std::{cell::Cell, rc::Rc};
 
+use nodedrift_engine::model::spec::shown_name;
 use serde_saphyr::granit_parser::{self, Event, Marker, Parser, ScanError};
 
 use super::{
@@ -165,7 +166,12 @@ fn convert(text: &str, work: usize) -> Result<(String, usize), String> {
     let options = options.with_budget_report(move |report| spent.set(report.events + report.total_scalar_bytes));
     match serde_saphyr::from_str_with_options(text, options) {
         Ok(Compact(json)) => Ok((json, cost.get())),
-        Err(error) => Err(error.render_with_formatter(&serde_saphyr::UserMessageFormatter)),
+        Err(mut error) => {
+            if let serde_saphyr::Error::DuplicateMappingKey { key: Some(key), .. } = &mut error {
+                *key = shown_name(key).to_owned();
+            }
+            Err(error.render_with_formatter(&serde_saphyr::UserMessageFormatter))
+        }
     }
 }
 

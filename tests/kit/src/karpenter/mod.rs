@@ -16,7 +16,7 @@ pub use sizes::{LARGE, SMALL, Size};
 use snapshot::{Snapshot, is_deleting};
 use stand_in::StandIn;
 use tokio::task::JoinSet;
-pub use world::{Ailment, World};
+pub use world::{Ailment, Release, World};
 
 use crate::{Api, Cluster, KWOK, Kind, Process, eventually, holds, is_true, linger, name_of, paths};
 
@@ -42,7 +42,8 @@ impl Karpenter {
     }
 
     fn with(cluster: &Cluster, real: Option<Process>) -> Self {
-        let world = Arc::new(Mutex::new(World { kubelet: cluster.version.clone(), ..World::default() }));
+        let release = if real.is_some() { real::release() } else { Release::Newest };
+        let world = Arc::new(Mutex::new(World { kubelet: cluster.version.clone(), release, ..World::default() }));
         let (api, shared, mut tasks) = (cluster.api.clone(), world.clone(), JoinSet::new());
         let mut stand_in = real.is_none().then(|| StandIn::new(api.clone(), world.clone()));
         tasks.spawn(async move {
@@ -63,6 +64,15 @@ impl Karpenter {
 
     pub fn world(&self) -> MutexGuard<'_, World> {
         self.world.lock()
+    }
+
+    /// Has the stand-in behave like this release. A real one stays what it is. Returns the release that runs.
+    pub fn prefer(&self, release: Release) -> Release {
+        let mut world = self.world();
+        if self.real.is_none() {
+            world.release = release;
+        }
+        world.release
     }
 
     /// While frozen it does nothing, so that a test can act between a hand-off and Karpenter's next look.

@@ -2,11 +2,20 @@
 
 use std::ffi::OsString;
 
-use super::sizes;
+use super::{Release, sizes};
 use crate::{Cluster, Process, free_port};
 
 pub(crate) fn binary() -> Option<OsString> {
     std::env::var_os("KARPENTER_BIN")
+}
+
+pub(super) fn release() -> Release {
+    match std::env::var("KARPENTER_VERSION").as_deref() {
+        Ok("1.2") => Release::V1_2,
+        Ok("1.6.1") => Release::V1_6_1,
+        Err(_) => Release::Newest,
+        Ok(other) => panic!("KARPENTER_VERSION is {other}, and may be 1.2, 1.6.1, or unset for 1.12 and later"),
+    }
 }
 
 pub(super) fn start(cluster: &Cluster, binary: OsString) -> Process {

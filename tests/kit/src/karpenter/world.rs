@@ -1,6 +1,9 @@
 //! What a test can turn, and the record of what either Karpenter did.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
 
 use serde_json::Value;
 
@@ -11,6 +14,17 @@ use crate::{condition, is_true, name_of};
 pub enum Ailment {
     Unready,
     Crashing,
+}
+
+/// The releases of Karpenter that differ in a way that matters here.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Release {
+    /// It takes a duration in a pod's `do-not-disrupt` for no protection, as every release before 1.12 does.
+    V1_2,
+    /// It also never replaces a drifted node that is empty.
+    V1_6_1,
+    #[default]
+    Newest,
 }
 
 #[derive(Debug, Default)]
@@ -34,6 +48,10 @@ pub struct World {
     pub no_capacity: BTreeSet<String>,
     /// Stand-in only: it no longer looks at `karpenter.sh/nodepool-hash`.
     pub deaf: bool,
+    /// The one that is running, or that the stand-in behaves like.
+    pub release: Release,
+    /// Stand-in only: how long it takes to learn of a hold on a Node.
+    pub hold_lag: Duration,
     /// The stand-in skips its rounds.
     pub(super) frozen: bool,
     /// Every claim that there has been, in order.

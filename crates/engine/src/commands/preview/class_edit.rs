@@ -16,7 +16,7 @@ use crate::{
         profile::Profile,
         spec::{Rules, redact},
     },
-    observe::{ClassState, SeenBy, Snapshot},
+    observe::{ClassState, Policy, SeenBy, Snapshot},
     value::{FieldPath, Reason},
 };
 
@@ -113,7 +113,7 @@ impl ClassEdit {
         let at_risk = claims().filter(|claim| after.karpenter_in_charge(claim)).filter(|claim| {
             let policy = after.policies_for(&claim.meta.labels).next().filter(|_| self.template == Template::Class);
             let comparison = history.compare(&self.before.revision.name, self.ignored(after, claim));
-            !policy.is_some_and(|policy| policy.spec.karpenter.gate) && comparison.is_some_and(|c| c.changes.is_empty())
+            !policy.is_some_and(Policy::gates) && comparison.is_some_and(|c| c.changes.is_empty())
         });
         match at_risk.count() {
             0 => {}

@@ -7,6 +7,7 @@ use super::selectors::{Foresight, chooses_images, exact_ids, field_of, stem, ter
 use crate::{
     decide::{Check, Finding},
     model::{
+        image::kubernetes_in,
         profile::{ImageFormat, PublishedRule},
         spec::{Change, is_digest},
     },
@@ -73,6 +74,18 @@ fn nested(path: &FieldPath, leaf: Value) -> Value {
 
 fn entries(rule: &PublishedRule, status: &Value) -> Vec<Value> {
     rule.list.get(&json!({"status": status})).and_then(Value::as_array).cloned().unwrap_or_default()
+}
+
+/// The latest version of Kubernetes that the class's image selectors name. `spec` is not redacted.
+pub(super) fn kubernetes_chosen(spec: &Value, status: &Value) -> Option<(u64, u64)> {
+    let selectors = spec.as_object()?.iter().filter(|(field, _)| chooses_images(field));
+    let listed =
+        || status.as_object().into_iter().flat_map(|fields| fields.values()).filter_map(Value::as_array).flatten();
+    let names = selectors.flat_map(|(_, selector)| terms(selector)).flat_map(|term| {
+        let by_id = listed().filter(|entry| term["id"].is_string() && entry["id"] == term["id"]);
+        [&term["name"], &term["ssmParameter"]].into_iter().chain(by_id.map(|entry| &entry["name"]))
+    });
+    names.filter_map(|name| kubernetes_in(name.as_str()?)).max()
 }
 
 impl ImageEdit {

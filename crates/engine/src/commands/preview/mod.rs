@@ -101,12 +101,26 @@ pub fn preview(snapshot: &Snapshot, current: &Judgements, proposal: &Proposal, n
         pools: pools.into_keys().cloned().collect(),
         policies: rollouts::policies(&after, &judgements, proposal, &changes, now),
         deleted: deleted.cloned().collect(),
-        warnings: release::warnings(snapshot, proposal),
+        warnings: release::warnings(snapshot, proposal).into_iter().chain(ahead_of_server(&after, proposal)).collect(),
         after,
         changes,
         uncertain,
         notes,
     }
+}
+
+fn ahead_of_server(after: &Snapshot, proposal: &Proposal) -> Vec<String> {
+    let warnings = proposal.edits.iter().filter_map(|edit| {
+        let (class, server) = (&edit.readings[0].result, after.server.settled.as_ref()?);
+        let (major, minor) = images::kubernetes_chosen(&class.spec, &class.status)?;
+        server.is_just_behind((major, minor)).then(|| {
+            format!(
+                "{} would launch Kubernetes {major}.{minor}, which is ahead of the API server's {server}; a rollout waits for the control plane, and a scale-up does not",
+                edit.target
+            )
+        })
+    });
+    warnings.collect()
 }
 
 /// The n-th reading of that standing, or else the likeliest.

@@ -123,7 +123,7 @@ fn to_deny(running: &ImageId, next: &[ImageId], finding: &Finding) -> Vec<String
 /// What a policy cannot stop.
 fn scale_up(policy: &Policy, inputs: Inputs, next: &[ImageId]) -> Option<String> {
     let images = if next.is_empty() { "the class's image".to_owned() } else { listed(next) };
-    let ungated = if policy.spec.karpenter.gate {
+    let ungated = if policy.gates() {
         ""
     } else {
         ". Without karpenter.gate, it also goes on replacing the nodes that it finds drifted itself"

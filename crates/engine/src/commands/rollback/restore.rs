@@ -90,7 +90,12 @@ fn digests(value: &Value, path: &FieldPath) -> Vec<FieldPath> {
             items.iter().enumerate().flat_map(|(at, item)| digests(item, &path.join(Segment::Index(at)))).collect()
         }
         Value::Object(fields) => {
-            fields.iter().flat_map(|(key, field)| digests(field, &path.join(Segment::Key(key.clone())))).collect()
+            let below = |(key, field): (&String, _)| {
+                if is_digest(key) { vec![path.clone()] } else { digests(field, &path.join(Segment::Key(key.clone()))) }
+            };
+            let mut paths: Vec<_> = fields.iter().flat_map(below).collect();
+            paths.dedup();
+            paths
         }
         _ => Vec::new(),
     }

@@ -15,7 +15,7 @@ use crate::{
     model::{
         cloud::Machine,
         profile::Live,
-        spec::{may_show, to_digest},
+        spec::{is_same_text, may_show, to_digest},
     },
     value::{FieldPath, MissingInput, MissingReason, Reason, Side},
 };
@@ -103,8 +103,9 @@ pub(super) fn check(inputs: Inputs, outcome: &mut Outcome) -> Attempt {
     let keys: BTreeSet<_> =
         wanted.labels.keys().chain(before.into_iter().flat_map(|before| before.labels.keys())).collect();
     for key in keys {
-        let (path, sides) =
-            (FieldPath::of(&["labels", key]), [&actual, &wanted].map(|side| side.labels.get(key).copied()));
+        let path = FieldPath::of(&["labels", key]);
+        let sides = [&actual, &wanted]
+            .map(|side| side.labels.iter().find(|(other, _)| is_same_text(key, other)).map(|(_, value)| *value));
         if sides[0].map(to_digest) == sides[1].map(to_digest) || ignored.iter().any(|pattern| pattern.covers(&path)) {
             continue;
         }

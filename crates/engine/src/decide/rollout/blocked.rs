@@ -13,6 +13,10 @@ use crate::{
 /// How old a look at a node's pods may be when the node gets its slot.
 const FRESH: SignedDuration = SignedDuration::from_secs(15);
 
+/// The cause for which an empty node gives its turn back. The ledger stores it.
+pub(crate) const PASSES_OVER_EMPTY: &str =
+    "Karpenter does not start on the pool's empty nodes, as 1.5.0 to 1.5.3, 1.6.0 and 1.6.1 never do";
+
 pub(crate) enum Clearance {
     Clear,
     /// Its pods have not been looked at lately.

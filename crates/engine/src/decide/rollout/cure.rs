@@ -69,6 +69,7 @@ pub(crate) fn of<'a>(fleet: &Fleet<'a>, scope: &PolicyScope, ledger: &Ledger, cl
 
     let (method, answers): (_, Vec<_>) = if fleet.snapshot.karpenter_in_charge(claim) {
         let next = replaceable(fleet, policy, ledger, claim)?;
+        could_join(fleet, claim, next.as_deref().unwrap_or_default())?;
         (
             Method::Replace,
             findings.iter().map(|finding| replacing_cures(fleet, policy, claim, next.as_deref(), finding)).collect(),
@@ -184,6 +185,26 @@ fn replaceable<'a>(
         }
     }
     Ok(Some(images))
+}
+
+/// A kubelet must not be of a later minor version than the API server. `next` are the images that might launch.
+fn could_join(fleet: &Fleet, claim: &Claim, next: &[ImageId]) -> Result<(), Wait> {
+    let (snapshot, server) = (fleet.snapshot, &fleet.snapshot.server);
+    let Some(class) = snapshot.current(snapshot.launch_class(claim)) else { return Ok(()) };
+    let offers = if let Published::Images { offers, .. } = &class.published { &**offers } else { &[] };
+    let Some(server) = server.settled.iter().chain(&server.contender).min_by_key(|version| version.minor()) else {
+        return Ok(());
+    };
+    let mut named = offers.iter().filter(|offer| next.contains(&offer.image)).filter_map(|offer| offer.kubernetes);
+    let ahead = match class.launches.as_ref().and_then(|text| text.parse::<Version>().ok()) {
+        Some(said) => Some((said.minor(), "status")).filter(|(said, _)| *said > server.minor()),
+        None => named.find(|named| server.is_just_behind(*named)).map(|named| (named, "image's name")),
+    };
+    let Some(((major, minor), source)) = ahead else { return Ok(()) };
+    Err(Wait::new(
+        WaitReason::AwaitingControlPlane,
+        format!("by its {source}, the class would launch Kubernetes {major}.{minor}, and the API server is {server}"),
+    ))
 }
 
 fn replacing_cures<'a>(

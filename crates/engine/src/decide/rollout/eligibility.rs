@@ -26,13 +26,13 @@ use crate::{
 };
 
 /// How Karpenter deals with drift that no gate binds, and what to do about that.
-pub(crate) const OWN_PACE: &str = "replaces such nodes at its own pace, within the pool's budgets; a DriftPolicy with karpenter.gate: true prevents that";
+pub(crate) const OWN_PACE: &str = "replaces such nodes at its own pace, within the pool's budgets; a DriftPolicy with action: Remediate prevents that, unless it has karpenter.gate: false";
 
 /// Whether a stored slot lets this claim's cure begin right now. It does not wait for the ledger to catch up with a
 /// pause, a closed window or a revert.
 pub(crate) fn may_start<'a>(fleet: &Fleet<'a>, claim: &'a Claim) -> bool {
     fleet.stored_slot(claim).is_some_and(|(scope, slot)| {
-        let open = scope.closed.is_none() && fleet.shut_by_another(claim).is_none();
+        let open = fleet.binding(scope.closed.as_ref(), claim).is_none() && fleet.shut_by_another(claim).is_none();
         let is_blocked =
             || matches!(blocked::clearance(fleet, scope.policy, claim, slot.method), Clearance::Blocked(_));
         slot.phase == Phase::Requested

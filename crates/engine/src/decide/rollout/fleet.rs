@@ -8,7 +8,7 @@ use nodedrift_api::{Claim, ClassRef, Labels, Text, ledger::Slot, names};
 
 use super::{
     queries::QueryResults,
-    scope::{PolicyScope, unknown_fields},
+    scope::{PolicyScope, old_karpenter, unknown_fields},
     standing::{self, Standing},
     wait::Wait,
 };
@@ -16,7 +16,8 @@ use crate::{
     decide::{
         checks::Inputs,
         judge::{Judgement, Judgements},
-        verdict::Status,
+        verdict::{Check, Status},
+        versions::of_kubelet,
     },
     observe::{Ask, Observations, Policy, Snapshot, Stops, stops::copied_halt},
 };
@@ -106,6 +107,7 @@ impl<'a> Fleet<'a> {
                 .iter()
                 .cloned()
                 .chain(unknown_fields(snapshot, scope))
+                .chain(old_karpenter(snapshot, scope))
                 .chain(standing::cycle(snapshot, policy))
                 .collect();
             // A node and its replacement overlap for a while, and must not count twice.
@@ -114,7 +116,7 @@ impl<'a> Fleet<'a> {
             scope.consult_queries(judgements, observations, now);
             scope.closed = scope.closed_with(&policy.status.rollout, now);
             fleet.slots.extend(policy.status.rollout.slots.iter().map(|slot| (&*slot.uid, (at, slot))));
-            if policy.spec.karpenter.gate {
+            if policy.gates() {
                 let used: BTreeSet<_> =
                     scope.members.iter().filter(|c| snapshot.karpenter_in_charge(c)).filter_map(|c| c.pool()).collect();
                 // An empty pool is gated too, before its first node can drift.
@@ -168,6 +170,24 @@ impl<'a> Fleet<'a> {
         self.judgement(claim).is_some_and(|judgement| judgement.verdict.status() == Status::Drifted)
     }
 
+    /// Whether its kubelet is a minor version ahead of an API server that was turned back. Kubernetes does not support
+    /// that, and the way back is proven, so it waits for no window, query, canary, step or other policy.
+    pub fn is_urgent(&self, claim: &Claim) -> bool {
+        let server = &self.snapshot.server;
+        let is_ahead = |node| {
+            let versions = of_kubelet(node).ok().zip(server.settled.as_ref());
+            versions.is_some_and(|(kubelet, server)| kubelet.minor() > server.minor())
+        };
+        self.judgement(claim).is_some_and(|judgement| judgement.verdict.has_finding(Check::Version))
+            && server.contender.is_none()
+            && self.snapshot.node_of(claim).is_some_and(is_ahead)
+    }
+
+    /// Why a policy is closed, unless that does not bind this claim.
+    pub fn binding<'w>(&self, closed: Option<&'w Wait>, claim: &Claim) -> Option<&'w Wait> {
+        closed.filter(|wait| !(wait.reason.is_about_timing() && self.is_urgent(claim)))
+    }
+
     /// For asking what the claim would be replaced by, or repaired to.
     pub fn inputs(&self, claim: &'a Claim) -> Inputs<'a> {
         Inputs {
@@ -197,6 +217,10 @@ impl<'a> Fleet<'a> {
         self.gates.get(pool).into_iter().flatten().map(|&at| &self.scopes[at])
     }
 
+    pub fn wants_gate(&self, pool: &str) -> bool {
+        self.all_paused || self.gates.contains_key(pool)
+    }
+
     /// The lowest limit among the policies that gate the pool, and whose it is.
     pub fn strictest(&self, pool: &str) -> Option<(usize, &'a str)> {
         self.gate_keepers(pool).map(|keeper| (keeper.limit, &*keeper.policy.meta.name)).min()
@@ -212,7 +236,8 @@ impl<'a> Fleet<'a> {
             return None;
         }
         let mut keepers = self.gate_keepers(claim.pool()?);
-        let (name, wait) = keepers.find_map(|keeper| Some((&keeper.policy.meta.name, keeper.closed.as_ref()?)))?;
+        let (name, wait) = keepers
+            .find_map(|keeper| Some((&keeper.policy.meta.name, self.binding(keeper.closed.as_ref(), claim)?)))?;
         Some(Wait::new(wait.reason, format!("DriftPolicy/{name} also gates this pool: {}", wait.detail)))
     }
 }

@@ -23,7 +23,7 @@ use crate::{
     },
     model::{image::Published, profile::Live},
     observe::{ClassHistory, ClassState},
-    value::{FieldPath, digest},
+    value::{FieldPath, Version, digest},
 };
 
 /// Tells a goal from one that 0.1.0 stored.
@@ -76,11 +76,15 @@ pub(crate) fn of<'a>(fleet: &Fleet<'a>, claim: &'a Claim) -> String {
         let snapshot = fleet.snapshot;
         let specs: Vec<_> =
             templates(fleet, claim).map(|(_, class, ignore)| counted(class, &class.revision.spec, ignore)).collect();
-        let images = match snapshot.current(snapshot.launch_class(claim)) {
+        let class = snapshot.current(snapshot.launch_class(claim));
+        let mut images = match class {
             Some(class) if !class.listed_images.is_empty() => class.listed_images.clone(),
             _ => gallery_versions(fleet.inputs(claim)),
         };
         let version = snapshot.server.settled.as_ref().map(|version| version.numbers);
+        // A class follows the server late, and a canary from before then has not run the new kubelet.
+        let launches = class.and_then(|class| class.launches.as_ref()?.parse::<Version>().ok());
+        images.extend(launches.filter(|launches| Some(launches.numbers) != version).map(|launches| launches.plain()));
         let checks =
             fleet.policy_of(claim).map(|policy| (&policy.spec.checks.image, &policy.spec.checks.kubernetes_version));
         format!("{PREFIX}{}", digest::short(&(claim.pool(), specs, images, version, checks)))

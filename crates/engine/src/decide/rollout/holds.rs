@@ -1,8 +1,10 @@
-//! Which of a pool's Nodes we hold, and so how far its gate may open.
+//! Which of a pool's Nodes we hold, and so whether its gate may open.
 //!
-//! A hold stops consolidation as well as drift. So holds last only while the pool is being worked on, an empty Node
-//! is let go whenever the gate is shut, and a cured Node is held along with the old ones, or Karpenter would remove
-//! it instead.
+//! While the gate is open, we hold every Node whose turn it is not, since an edit may drift any of them after
+//! we have died. Where the gate cannot be relied on, the drifted ones are held all the time.
+//!
+//! A hold stops consolidation as well as drift. So all other holds last only while the pool is being worked on, and
+//! an empty Node is let go between two steps.
 
 use std::collections::{HashMap, HashSet};
 
@@ -15,7 +17,10 @@ use nodedrift_api::{
 
 use super::{eligibility, fleet::Fleet, scope::PolicyScope, wait::WaitReason};
 use crate::{
-    karpenter::{Consolidation, Hold, Pool, gate::Gate},
+    karpenter::{
+        Consolidation, Hold, Pool,
+        gate::{Gate, is_contested},
+    },
     observe::{Probe, Probes},
     write::Purpose,
 };
@@ -27,7 +32,7 @@ const LONG_GAP: SignedDuration = SignedDuration::from_mins(5);
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Stage {
-    /// Some nodes may start, or the gate is not known to be shut yet.
+    /// Some nodes may start.
     Starting,
     /// The gate is shut, and is about to open again.
     BetweenSteps,
@@ -39,7 +44,7 @@ pub(crate) struct Holds<'a> {
     pub wanted: Vec<(&'a Node, Option<Purpose>)>,
     /// How many nodes may start.
     pub starting: usize,
-    /// How many that must not start are not held yet.
+    /// How many Nodes keep the gate shut, because they must not go and Karpenter may not know that yet.
     pub exposed: usize,
 }
 
@@ -65,9 +70,13 @@ fn is_between_steps(fleet: &Fleet, pool: &str, slots: &[&Slot], records: &[&Pool
     let is_choosing =
         fleet.gate_keepers(pool).any(|keeper| WaitReason::CheckingPods.count_in(&keeper.policy.status) > 0);
     let mut keepers = fleet.gate_keepers(pool).peekable();
+    let gave_up =
+        |claim: &str| fleet.gate_keepers(pool).any(|keeper| keeper.policy.status.rollout.blocked.contains_key(claim));
+    let is_to_come = |claim: &&Claim| !claim.is_leaving() && fleet.is_drifted(claim) && !gave_up(&claim.meta.name);
     keepers.peek().is_some()
         && keepers.all(PolicyScope::is_moving)
         && (is_choosing || if slots.is_empty() { records.iter().any(just_ended) } else { slots.iter().any(is_brief) })
+        && fleet.claims_in(pool).iter().any(is_to_come)
 }
 
 /// Karpenter usually heeds a take-back at once. When it does not, only a hold keeps it from the node.
@@ -86,59 +95,51 @@ pub(crate) fn of_pool<'a>(fleet: &Fleet<'a>, pool: &Pool, probes: &mut Probes) -
     let records: Vec<_> = ledgers.filter_map(|ledger| ledger.pools.get(name)).collect();
     let successors: HashMap<_, _> = slots.iter().filter_map(|slot| Some((slot.successor.as_deref()?, *slot))).collect();
     let starting = starting(fleet, pool);
-    let stage = match Gate::of(pool) {
-        _ if !starting.is_empty() => Stage::Starting,
-        Gate::Open(_) | Gate::Lost => Stage::Starting,
-        Gate::Shut if is_between_steps(fleet, name, &slots, &records) => Stage::BetweenSteps,
-        Gate::Shut | Gate::Absent => Stage::Resting,
+    let stage = if !starting.is_empty() {
+        Stage::Starting
+    } else if is_between_steps(fleet, name, &slots, &records) {
+        Stage::BetweenSteps
+    } else {
+        Stage::Resting
     };
-    let must_stay =
-        |claim: &Claim| eligibility::karpenter_may_take(fleet, claim) && !starting.contains(&claim.meta.uid);
-    let spares_cured = stage != Stage::Resting
-        && pool.consolidation == Consolidation::WhenUnderutilized
-        && claims.iter().any(|claim| must_stay(claim));
-    let is_cured = |claim: &Claim| {
-        records.iter().any(|record| claim.meta.created > record.newest_at_start)
-            && !claim.is_leaving()
-            && !fleet.is_drifted(claim)
-    };
+    let (gate, sightings) = (Gate::of(pool), &fleet.observations.sightings);
+    let stands_in = fleet.wants_gate(name) && (gate == Gate::Absent || is_contested(pool, fleet.now));
+    let may_seem_open = gate != Gate::Absent && sightings.karpenter_may_see_gate_open(&pool.meta.name, fleet.now);
+    // A Node that is in sync does not shut an open gate, or each scale-up would. Nor does one that we may not hold.
+    let needs_all = !matches!(gate, Gate::Open(_)) && fleet.observations.any_refusal(Purpose::Protect).is_none();
 
     let mut holds = Holds { wanted: Vec::new(), starting: starting.len(), exposed: 0 };
     for claim in claims.iter().filter(|claim| !claim.meta.deleting) {
         let Some(node) = fleet.snapshot.node_of(claim) else { continue };
         let (hold, replaced) = (Hold::of(node), successors.get(&*claim.meta.name));
-        let mut is_empty = || {
-            if pool.consolidation == Consolidation::Off {
-                return Some(false);
+        let must_stay = !claim.is_leaving() && !starting.contains(&claim.meta.uid);
+        let may_be_taken = || eligibility::karpenter_may_take(fleet, claim);
+        if stage == Stage::Starting && must_stay {
+            holds.exposed += usize::from(if may_be_taken() {
+                !sightings.karpenter_sees_hold(&node.meta.name, fleet.now)
+            } else {
+                needs_all && hold == Hold::None
+            });
+        }
+        let mut is_let_go = || {
+            pool.consolidation != Consolidation::Off && {
+                probes.want(node, Probe::Held);
+                fleet.observations.is_empty(&node.meta.name) == Some(true)
             }
-            probes.want(node, Probe::Held);
-            fleet.observations.is_empty(&node.meta.name)
         };
-        // Most pools rest, and then only a node with a part in a slot is ever held.
-        let is_bystander = stage == Stage::Resting && replaced.is_none() && fleet.stored_slot(claim).is_none();
-        let purpose = if is_bystander || hold == Hold::Theirs {
-            None
-        } else if is_late_to_stop(fleet, claim) {
-            holds.exposed += usize::from(hold == Hold::None);
-            Some(Purpose::Hold)
-        } else if must_stay(claim) {
-            holds.exposed += usize::from(hold == Hold::None);
-            // Pods may land on an empty node at any moment, so while the gate is open even that is held.
-            let (is_empty, is_held) = (stage != Stage::Resting && is_empty() == Some(true), hold == Hold::Ours);
-            match stage {
-                Stage::Starting => (is_held || !starting.is_empty()).then_some(Purpose::Hold),
-                Stage::BetweenSteps => (is_held && !is_empty).then_some(Purpose::Hold),
-                Stage::Resting => None,
-            }
-        } else if let Some(slot) = replaced {
-            let is_canary = slot.canary && slot.method == Method::Replace && pool.consolidation != Consolidation::Off;
-            ((is_canary || spares_cured) && !claim.is_leaving()).then_some(Purpose::Protect)
-        } else if spares_cured && !starting.contains(&claim.meta.uid) && (hold == Hold::Ours || is_cured(claim)) {
-            is_empty().map_or(hold == Hold::Ours, |is_empty| !is_empty).then_some(Purpose::Protect)
-        } else {
-            None
+        let mut for_the_stage = || match stage {
+            Stage::Starting => true,
+            Stage::BetweenSteps => replaced.is_some() || (hold == Hold::Ours && !is_let_go()),
+            Stage::Resting => false,
         };
-        if purpose.is_some() || node.annotation(names::HELD).is_some() {
+        let for_the_gate = || (may_seem_open && hold == Hold::Ours) || (stands_in && may_be_taken());
+        let for_a_soak = pool.consolidation != Consolidation::Off
+            && replaced.is_some_and(|slot| slot.canary && slot.method == Method::Replace);
+        let is_wanted = must_stay
+            && hold != Hold::Theirs
+            && (for_the_stage() || for_the_gate() || for_a_soak || is_late_to_stop(fleet, claim));
+        let purpose = is_wanted.then(|| if may_be_taken() { Purpose::Hold } else { Purpose::Protect });
+        if is_wanted || node.annotation(names::HELD).is_some() {
             holds.wanted.push((node, purpose));
         }
     }

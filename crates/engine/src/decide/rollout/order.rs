@@ -108,7 +108,7 @@ fn is_turning_back(fleet: &Fleet, policy: &Policy, claim: &Claim) -> bool {
 }
 
 pub(crate) fn obstacle<'a>(fleet: &Fleet<'a>, policy: &Policy, claim: &'a Claim, reasons: &[String]) -> Option<Wait> {
-    if policy.after.is_empty() || is_turning_back(fleet, policy, claim) {
+    if policy.after.is_empty() || fleet.is_urgent(claim) || is_turning_back(fleet, policy, claim) {
         return None;
     }
     let shortfall = |name: &str, soak: SignedDuration| {

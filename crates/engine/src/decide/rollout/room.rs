@@ -195,9 +195,10 @@ impl<'r, 'a> Room<'r, 'a> {
         self.pools.get(pool).is_some_and(|load| !load.down.is_empty())
     }
 
-    /// Whether the next node to start with this goal has to soak.
-    pub fn must_soak(&self, goal: &str) -> bool {
-        self.batch.as_ref().map_or_else(|| self.unproven(goal) > 0, |batch| batch.left <= MOST_SOAKING)
+    /// Whether the claim has to soak, if it is the next to start.
+    pub fn must_soak(&self, claim: &Claim, goal: &str) -> bool {
+        !self.fleet.is_urgent(claim)
+            && self.batch.as_ref().map_or_else(|| self.unproven(goal) > 0, |batch| batch.left <= MOST_SOAKING)
     }
 
     /// How many more canaries the goal needs.
@@ -208,10 +209,11 @@ impl<'r, 'a> Room<'r, 'a> {
     /// The first limit that the candidate does not fit in.
     pub fn obstacle(&self, Candidate { claim, pool, zone, goal, .. }: &Candidate) -> Option<Wait> {
         let full = |detail| Some(Wait::new(WaitReason::MaxUnavailable, detail));
-        if self.hindrance.is_some() {
+        let is_paced = !self.fleet.is_urgent(claim);
+        if is_paced && self.hindrance.is_some() {
             return self.hindrance.clone();
         }
-        if let Some(Batch { number, left: 0, .. }) = self.batch {
+        if is_paced && let Some(Batch { number, left: 0, .. }) = self.batch {
             return Some(Wait::new(WaitReason::Step, format!("step {number} has not passed yet")));
         }
         if self.scope.policy.spec.rollout.one_zone_at_a_time && self.zone.as_deref() != Some(zone) {
@@ -221,7 +223,8 @@ impl<'r, 'a> Room<'r, 'a> {
             return Some(Wait::new(WaitReason::OtherZone, detail));
         }
         let unproven = self.unproven(goal);
-        if unproven > 0
+        if is_paced
+            && unproven > 0
             && (self.canaries.values().sum::<usize>() >= self.scope.policy.canaries()
                 || self.canaries.get(goal).is_some_and(|sent| *sent >= unproven))
         {

@@ -160,8 +160,13 @@ fn sort_out<'a>(
     let in_progress: HashSet<_> = ledger.slots.iter().map(|slot| &*slot.uid).collect();
     let successors: HashSet<_> = ledger.slots.iter().filter_map(|slot| slot.successor.as_deref()).collect();
     let failed: HashSet<_> = ledger.failed.iter().map(String::as_str).collect();
+    // One empty node that was passed over speaks for the others, or each in turn would hold up the pool.
+    let passed_over = ledger.blocked.iter().filter(|(_, blocked)| blocked.cause == blocked::PASSES_OVER_EMPTY);
+    let keep_empty: HashSet<_> =
+        passed_over.filter_map(|(claim, _)| fleet.snapshot.claims.get(&claim.as_str().into())?.pool()).collect();
     let mut consider = |claim: &'a Claim| {
-        let obstacle = eligibility::in_other_hands(fleet, &successors, claim).or_else(|| closed.clone());
+        let obstacle = eligibility::in_other_hands(fleet, &successors, claim)
+            .or_else(|| fleet.binding(closed.as_ref(), claim).cloned());
         obstacle.or_else(|| fleet.shut_by_another(claim)).map_or(Ok(()), Err)?;
         if failed.contains(&*claim.meta.name) {
             return Err(Wait::new(WaitReason::Failed, "it failed before; `nodedrift resume` tries it again"));
@@ -178,6 +183,11 @@ fn sort_out<'a>(
         let wait = match blocked::clearance(fleet, scope.policy, claim, cure.method) {
             Clearance::Blocked(cause) => Wait::new(WaitReason::Blocked, cause),
             Clearance::Unreadable(cause) => Wait::new(WaitReason::InputMissing, cause),
+            _ if claim.pool().is_some_and(|pool| keep_empty.contains(pool))
+                && fleet.observations.is_empty(&claim.node_name) == Some(true) =>
+            {
+                Wait::new(WaitReason::Blocked, blocked::PASSES_OVER_EMPTY)
+            }
             clearance => {
                 let (pool, zone) = (
                     claim.pool().unwrap_or_default(),
@@ -263,7 +273,7 @@ fn open_slot(Candidate { claim, cure, pool, zone, goal, .. }: Candidate, room: &
         reasons: cure.reasons,
         tolerated: cure.tolerated,
         siblings: Vec::new(),
-        canary: room.must_soak(&goal),
+        canary: room.must_soak(claim, &goal),
         goal,
         started_at: now,
         phase: Phase::Requested,

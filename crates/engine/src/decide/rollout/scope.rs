@@ -16,7 +16,10 @@ use super::{
 };
 use crate::{
     decide::{judge::Judgements, verdict::Status},
+    karpenter::Release,
+    model::spec::is_digest,
     observe::{Ask, Observations, Policy, Snapshot},
+    value::Segment,
 };
 
 pub(crate) struct PolicyScope<'a> {
@@ -90,15 +93,20 @@ impl PolicyScope<'_> {
 
     /// Closed in a way that also calls off what has begun and can still be called off.
     pub fn is_stopped(&self) -> bool {
-        self.closed
-            .as_ref()
-            .is_some_and(|wait| wait.reason != WaitReason::WindowClosed && !wait.reason.is_about_health())
+        self.closed.as_ref().is_some_and(|wait| !wait.reason.is_about_timing())
     }
 
     /// Open, or closed only by a health check, which may pass again at any moment.
     pub fn is_moving(&self) -> bool {
         self.closed.as_ref().is_none_or(|wait| wait.reason.is_about_health())
     }
+}
+
+pub(super) fn old_karpenter(snapshot: &Snapshot, scope: &PolicyScope) -> Option<String> {
+    let is_concerned = snapshot.karpenter == Release::TooOld
+        && scope.policy.spec.action == Action::Remediate
+        && scope.members.iter().any(|claim| snapshot.karpenter_in_charge(claim));
+    is_concerned.then(|| Release::TOO_OLD.to_owned())
 }
 
 /// Ignored paths that none of the selected kinds has: a typo would leave a field unignored.
@@ -110,6 +118,8 @@ pub(super) fn unknown_fields(snapshot: &Snapshot, scope: &PolicyScope) -> Vec<St
     let known = |path| {
         kinds.is_empty() || kinds.iter().any(|kind| snapshot.schemas.get(kind).is_none_or(|schema| schema.admits(path)))
     };
-    let unknown = scope.policy.ignore.iter().filter(|path| !known(path));
+    // The parser added those, beside the paths that the user wrote.
+    let is_hidden = |segment: &Segment| matches!(segment, Segment::Key(key) if is_digest(key));
+    let unknown = scope.policy.ignore.iter().filter(|path| !known(path) && !path.0.iter().any(is_hidden));
     unknown.map(|path| format!("checks.nodeClass.ignoreFields: no selected class has a field {path}")).collect()
 }

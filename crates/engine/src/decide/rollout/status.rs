@@ -16,7 +16,10 @@ use super::{
 };
 use crate::{
     decide::verdict::Status,
-    karpenter::gate::Gate,
+    karpenter::{
+        Pool,
+        gate::{DECLARATION, Gate, is_contested},
+    },
     observe::Policy,
     value::{clip, human},
     write::{Purpose, Target},
@@ -29,7 +32,6 @@ pub(crate) fn summarize(
     scope: &PolicyScope,
     ledger: Ledger,
     waits: &BTreeMap<Text, Wait>,
-    gates: &BTreeMap<Text, Gate>,
 ) -> DriftPolicyStatus {
     let policy = scope.policy;
     let mut status = DriftPolicyStatus {
@@ -59,7 +61,7 @@ pub(crate) fn summarize(
         ("Progressing", with_karpenters_share(progressing(fleet, scope, &status, waits), &status)),
         ("Halted", halted.unwrap_or(("False", "NotHalted", String::new()))),
         ("Valid", valid(scope)),
-        ("Gated", gated(fleet, scope, gates)),
+        ("Gated", gated(fleet, scope)),
         ("Writable", writable(fleet, scope)),
     ];
     let now = Time(Timestamp::from_second(fleet.now.as_second()).unwrap_or(fleet.now));
@@ -146,32 +148,45 @@ fn valid(scope: &PolicyScope) -> State {
     }
 }
 
-fn gated(fleet: &Fleet, scope: &PolicyScope, gates: &BTreeMap<Text, Gate>) -> State {
+fn gated(fleet: &Fleet, scope: &PolicyScope) -> State {
     const SCALE_UP: &str = "A pin, minAge or deny cannot stop Karpenter launching an image on scale-up.";
-    let is_ours = |pool: &str| fleet.gate_keepers(pool).any(|keeper| keeper.policy.meta.uid == scope.policy.meta.uid);
-    let lost: Vec<_> =
-        gates.iter().filter(|(pool, gate)| !gate.is_in_place() && is_ours(pool)).map(|(pool, _)| pool).collect();
-    match lost.first() {
-        _ if !scope.policy.spec.karpenter.gate => (
-            "False",
-            "GateOff",
-            format!("Karpenter replaces the nodes that it finds drifted itself, whatever this policy says. {SCALE_UP}"),
-        ),
-        None => match holds::refusal(fleet) {
-            Some(cause) => ("True", "GateCannotOpen", cause),
-            None => (
-                "True",
-                "GateInPlace",
-                format!("This policy also binds the drift that Karpenter finds itself. {SCALE_UP}"),
-            ),
-        },
-        Some(&pool) => {
-            let cause = fleet
-                .observations
-                .refusal(&Target::Pool(pool.clone()), Purpose::Gate)
-                .map(|cause| format!(": {cause}"));
-            ("False", "GateMissing", format!("NodePool/{pool} does not have the gate{}", cause.unwrap_or_default()))
-        }
+    if !scope.policy.gates() {
+        let message = "Karpenter replaces the nodes that it finds drifted itself, whatever this policy says.";
+        return ("False", "GateOff", format!("{message} {SCALE_UP}"));
+    }
+    let is_ours = |pool: &&Pool| {
+        fleet.gate_keepers(&pool.meta.name).any(|keeper| keeper.policy.meta.uid == scope.policy.meta.uid)
+    };
+    let (pools, fixed): (Vec<_>, Vec<_>) =
+        fleet.snapshot.pools().map(|(_, pool)| pool).filter(is_ours).partition(|pool| pool.is_editable());
+    let refusal = |pool: &Pool| fleet.observations.refusal(&Target::Pool(pool.meta.name.clone()), Purpose::Gate);
+    let is_missing = |pool: &&&Pool| match Gate::of(pool) {
+        Gate::Absent => true,
+        Gate::Lost => refusal(pool).is_some(),
+        Gate::Shut | Gate::Open(_) => false,
+    };
+    let unheld = holds::refusal(fleet);
+    let meanwhile = if unheld.is_some() { "cannot be held either" } else { "are held in its place" };
+    let remedy = format!("Its drifted Nodes {meanwhile}. Add {DECLARATION} to spec.disruption.budgets in its manifest");
+
+    if let Some(pool) = pools.iter().find(is_missing) {
+        let cause = refusal(pool).map(|cause| format!(": {cause}")).unwrap_or_default();
+        ("False", "GateMissing", format!("NodePool/{} does not have the gate{cause}. {remedy}", pool.meta.name))
+    } else if let Some(cause) = unheld {
+        ("True", "GateCannotOpen", cause)
+    } else if let Some(pool) = pools.iter().find(|pool| is_contested(pool, fleet.now)) {
+        let name = &pool.meta.name;
+        (
+            "True",
+            "GateContested",
+            format!("another writer removed the gate of NodePool/{name}, and may again. {remedy}"),
+        )
+    } else if !fixed.is_empty() {
+        let names: Vec<_> = fixed.iter().map(|pool| format!("NodePool/{}", pool.meta.name)).collect();
+        let names = names.join(" and ");
+        ("True", "PoolNotEditable", format!("EKS allows no gate on {names}, so drifted Nodes there {meanwhile}"))
+    } else {
+        ("True", "GateInPlace", format!("This policy also binds the drift that Karpenter finds itself. {SCALE_UP}"))
     }
 }
 

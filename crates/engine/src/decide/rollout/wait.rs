@@ -51,6 +51,7 @@ pub enum WaitReason {
     ImageDenied,
     ImageNotPinned,
     ImageTooYoung,
+    AwaitingControlPlane,
     // Karpenter, or a drain, would not take it.
     Blocked,
     DoNotDisrupt,
@@ -117,6 +118,11 @@ impl WaitReason {
 
     pub(crate) fn is_about_health(self) -> bool {
         matches!(self, Self::WorkloadsUnhealthy | Self::HealthCheckFailing | Self::HealthCheckUnknown)
+    }
+
+    /// Of a policy that is closed for this reason: whether it only sets the pace, and does not forbid.
+    pub(crate) fn is_about_timing(self) -> bool {
+        self == Self::WindowClosed || self.is_about_health()
     }
 
     /// How many of a policy's nodes wait for this reason.

@@ -5,7 +5,7 @@ use nodedrift_api::{Condition, Requirement};
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::id::ImageId;
+use super::{id::ImageId, name::kubernetes_in};
 use crate::{
     model::profile::{ImageFormat, PublishedRule},
     value::{MissingInput, MissingReason, requirement},
@@ -26,6 +26,8 @@ pub enum Published {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Offer {
     pub image: ImageId,
+    /// The version of Kubernetes in its name.
+    pub kubernetes: Option<(u64, u64)>,
     requirements: Vec<Requirement>,
 }
 
@@ -79,7 +81,7 @@ impl Offer {
             let value = rule.values.get(&value).cloned().unwrap_or(value);
             Some(Requirement { key: rule.label.clone(), operator: "In".to_owned(), values: vec![value] })
         }));
-        Ok(Self { image, requirements })
+        Ok(Self { image, kubernetes: entry["name"].as_str().and_then(kubernetes_in), requirements })
     }
 
     /// The images that may be right for a node. Where it lacks a label that would tell, all that could be.

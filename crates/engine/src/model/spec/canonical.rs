@@ -2,9 +2,12 @@
 
 use std::borrow::Cow;
 
-use serde_json::{Map, Number, Value};
+use serde_json::{Map, Value};
 
-use super::{redact::to_digest, schema::Schema};
+use super::{
+    redact::{exact, to_digest},
+    schema::Schema,
+};
 use crate::{
     model::profile::Profile,
     value::{FieldPath, Quantity, Segment, digest, parse_duration},
@@ -109,7 +112,7 @@ impl Rules<'_> {
                     to_digest(text).into()
                 }
             }),
-            Value::Number(number) => self.measure(&number.to_string(), path).unwrap_or_else(|| exact(number)),
+            Value::Number(number) => self.measure(&number.to_string(), path).unwrap_or_else(|| exact(number).into()),
             Value::Bool(_) | Value::Null => value.clone(),
         }
     }
@@ -127,12 +130,4 @@ impl Rules<'_> {
 
 fn named(patterns: &[FieldPath], path: &FieldPath) -> bool {
     patterns.iter().any(|pattern| pattern.names(path))
-}
-
-/// As text, because RFC 8785 passes numbers through `f64`. `1.0` prints as `1`.
-fn exact(number: &Number) -> Value {
-    match number.as_f64() {
-        Some(float) if number.is_f64() => format!("number:{}", float + 0.0).into(),
-        _ => format!("number:{number}").into(),
-    }
 }

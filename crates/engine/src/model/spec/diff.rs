@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use super::{
     canonical::Rules,
-    redact::{is_digest, redact, to_digest},
+    redact::{exact, is_digest, redact, to_digest},
     schema::Schema,
 };
 use crate::value::{FieldPath, Segment};
@@ -92,18 +92,25 @@ impl Rules<'_> {
     }
 }
 
-/// Equal as written, a string and its digest being the same.
+/// Equal as written, anything and its digest being the same.
 pub(crate) fn alike(a: &Value, b: &Value) -> bool {
     match (a, b) {
-        (Value::String(a), Value::String(b)) => {
-            a == b || (is_digest(a) != is_digest(b) && to_digest(a) == to_digest(b))
+        (Value::String(a), Value::String(b)) => is_same_text(a, b),
+        (Value::Number(number), Value::String(text)) | (Value::String(text), Value::Number(number)) => {
+            is_digest(text) && *text == to_digest(&exact(number))
         }
         (Value::Array(a), Value::Array(b)) => a.len() == b.len() && a.iter().zip(b).all(|(a, b)| alike(a, b)),
         (Value::Object(a), Value::Object(b)) => {
-            a.len() == b.len() && a.iter().all(|(k, a)| b.get(k).is_some_and(|b| alike(a, b)))
+            let hidden = |key: &str| b.iter().find(|(other, _)| is_same_text(key, other)).map(|(_, field)| field);
+            a.len() == b.len()
+                && a.iter().all(|(key, a)| b.get(key).or_else(|| hidden(key)).is_some_and(|b| alike(a, b)))
         }
         _ => a == b,
     }
+}
+
+pub(crate) fn is_same_text(a: &str, b: &str) -> bool {
+    a == b || (is_digest(a) != is_digest(b) && to_digest(a) == to_digest(b))
 }
 
 fn has_digest(value: &Value) -> bool {

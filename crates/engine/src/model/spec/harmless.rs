@@ -1,9 +1,11 @@
 //! The reasons to think a string of a spec harmless. With none of them it is hidden, so a gap in these lists costs
-//! only readability. The lists of bad names can only take a reason away.
+//! only readability. The lists of bad names can only take a reason away. Numbers and keys are the other way round:
+//! nearly all are harmless, so they are hidden only for a reason.
 
 use std::sync::LazyLock;
 
 use regex::Regex;
+use serde_json::Value;
 
 use super::schema::Schema;
 use crate::{
@@ -36,6 +38,10 @@ static MEASURE: LazyLock<Regex> = LazyLock::new(|| {
 /// One word or path, perhaps with a version or a tag. It is no URL, and no `user:password`.
 static PLAIN: LazyLock<Regex> =
     LazyLock::new(|| pattern(r"\w[\w./+-]{0,127}( @\w[\w.+-]{0,63} | :v?\d+\.[\w.-]{1,32} | :latest )?"));
+
+/// A bootstrap token, or a UUID.
+static TOKEN: LazyLock<Regex> =
+    LazyLock::new(|| pattern(r"[a-z0-9]{6}\.[a-z0-9]{16} | (?i: [0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12} )"));
 
 /// Fields whose name ends in one of these describe a machine.
 const DESCRIPTIVE: [&str; 46] = [
@@ -124,6 +130,50 @@ pub(super) fn is_harmless(
         || schema.is_some_and(|schema| schema.spells_out(text))
         || MEASURE.is_match(text)
         || looks_harmless(text, &label.into_iter().chain(names(0)).collect::<Vec<_>>())
+}
+
+/// By its own name or that of a map such as `passwords`, which must end like a credential's. `tokenTTL` does not.
+pub(super) fn is_sensitive_number(
+    number: &Value,
+    path: &FieldPath,
+    label: Option<&str>,
+    profile: &Profile,
+    schema: Option<&Schema>,
+) -> bool {
+    let mut outwards = path.0.iter().rev().filter_map(key);
+    let (own, map) = (outwards.next(), outwards.next().filter(|map| map.ends_with('s')));
+    let mut names = [own, map, label].into_iter().flatten();
+    let is_named = profile.sensitive.iter().any(|pattern| pattern.covers(path))
+        || (names.any(ends_like_credential) && !profile.harmless.iter().any(|pattern| pattern.names(path)));
+    // A default must still be recognised as one.
+    is_named && !schema.is_some_and(|schema| schema.spells_out(number)) && profile.defaults.at(path) != Some(number)
+}
+
+/// One that looks generated, or that lies in a map with a name such as `tokens`.
+pub(super) fn is_sensitive_key(text: &str, map: &FieldPath) -> bool {
+    let is_generated = |run: &str| {
+        let numbers = run.split(|c: char| !c.is_ascii_digit()).filter(|digits| !digits.is_empty()).count();
+        run.len() >= 12 && numbers >= 2 && looks_random(run)
+    };
+    let lists_tokens = |name| words(name).last().is_some_and(|word| word == "tokens");
+    (TOKEN.is_match(text) && text.contains(|c: char| c.is_ascii_digit()))
+        || text.split(|c: char| !c.is_ascii_alphanumeric()).any(is_generated)
+        || is_signed_url(text)
+        || map.0.last().and_then(key).is_some_and(lists_tokens)
+}
+
+/// For a message about a key that should not be there. It may be a line of a script that has lost its indentation.
+pub fn shown_name(text: &str) -> &str {
+    let is_a_name =
+        text.len() <= 63 && text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_./".contains(&byte));
+    if is_a_name && !is_sensitive_key(text, &FieldPath::default()) { text } else { "(hidden)" }
+}
+
+fn ends_like_credential(name: &str) -> bool {
+    let words = words(name);
+    let Some((last, before)) = words.split_last() else { return false };
+    let is_key = last.strip_prefix("key").is_some_and(is_plural) && !before.is_empty();
+    is_key || names_credential(last) || last.strip_suffix('s').is_some_and(names_credential)
 }
 
 fn key(segment: &Segment) -> Option<&str> {

@@ -9,9 +9,10 @@ mod spelling;
 
 pub use canonical::Rules;
 pub use diff::Change;
-pub(crate) use diff::alike;
-pub(crate) use redact::{is_digest, may_show, to_digest};
-pub use redact::{redact, sensitive_strings};
+pub(crate) use diff::{alike, is_same_text};
+pub use harmless::shown_name;
+pub use redact::{hides_more_than_strings, redact, sensitive_strings};
+pub(crate) use redact::{is_digest, may_show, to_digest, with_keys_hidden};
 pub use schema::Schema;
 
 /// The largest spec that we keep, as JSON, once its sensitive values are digests.

@@ -54,9 +54,12 @@ impl Schema {
         self.element.as_deref().unwrap_or(&ANY)
     }
 
-    /// Whether the CRD itself has this text, as one of the field's choices or as its default.
-    pub(super) fn spells_out(&self, text: &str) -> bool {
-        self.choices.iter().chain(&self.default).any(|value| value == text)
+    /// Whether the CRD itself has this value, as one of the field's choices or as its default.
+    pub(super) fn spells_out<T: ?Sized>(&self, value: &T) -> bool
+    where
+        Value: PartialEq<T>,
+    {
+        self.choices.iter().chain(&self.default).any(|choice| choice == value)
     }
 
     /// Whether the CRD spells the field out, and does not merely tolerate it.

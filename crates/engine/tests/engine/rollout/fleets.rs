@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 /// Every node is drifted by a class edit that Karpenter does not see.
 pub fn drifted(pools: &[(&str, usize)], rollout: &Value) -> (World, Karpenter) {
     let (mut world, karpenter) = Karpenter::fleet(pools);
-    world.policy(&json!({"action": "Remediate", "rollout": rollout}));
+    world.plain_policy(&json!({"rollout": rollout}));
     world.edit(AKS, &json!({"maxPods": 2}));
     (world, karpenter)
 }
@@ -50,13 +50,20 @@ pub fn why(world: &mut World, claim: &str) -> String {
     world.roll().waits.get(&claim.into()).map(|wait| format!("{}: {}", wait.reason, wait.detail)).unwrap_or_default()
 }
 
-/// Three nodes that Karpenter finds drifted itself, behind a gate.
+/// Three nodes that Karpenter finds drifted itself, behind a gate, with no canary.
 pub fn gated(spec: &Value) -> (World, Karpenter) {
     let (mut world, karpenter) = Karpenter::fleet(&[("a", 3)]);
-    world.policy(&json!({"action": "Remediate", "karpenter": {"gate": true}}));
+    world.policy(&json!({"action": "Remediate", "rollout": {"canary": {"nodes": 0}}}));
     world.policy(spec);
     world.roll();
     Karpenter::edit_pool(&mut world, "a", 1);
     Karpenter::detect(&mut world);
     (world, karpenter)
+}
+
+/// Plans, and plans again once Karpenter can have seen the holds and the gate.
+pub fn roll_past_lag(world: &mut World) {
+    world.roll();
+    world.pass(20);
+    world.roll();
 }

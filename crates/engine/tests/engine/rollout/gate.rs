@@ -1,6 +1,6 @@
 //! The gate and its holds, against a model of Karpenter.
 
-use super::fleets::{entry, gated, held, set_budgets};
+use super::fleets::{entry, gated, held, roll_past_lag, set_budgets};
 use nodedrift_api::names;
 use nodedrift_engine::{
     act,
@@ -25,14 +25,14 @@ fn without_the_gate_karpenter_is_not_bound_and_the_status_says_so() {
 #[test]
 fn it_lets_through_only_the_chosen_node_even_if_we_die_with_it_open() {
     let (mut world, mut karpenter) = gated(&json!({}));
-    world.roll();
-    assert_eq!((budgets(&world, "a"), held(&world).len()), (json!([{"nodes": "100"}, entry("1")]), 2));
+    roll_past_lag(&mut world);
+    assert_eq!((&budgets(&world, "a")[1], held(&world).len()), (&entry("1"), 2));
     world.stop();
     (0..5).for_each(|_| drop(karpenter.disrupt(&mut world)));
     assert_eq!(karpenter.started, ["a-1"]);
 
     world.start();
-    karpenter.run(&mut world, 60);
+    karpenter.run(&mut world, 100);
     assert_eq!(
         (karpenter.started.len(), budgets(&world, "a"), held(&world).len()),
         (3, json!([{"nodes": "100"}, entry("0")]), 0)
@@ -65,7 +65,7 @@ fn the_users_budgets_come_through_unchanged() {
         Karpenter::detect(&mut world);
         // A sync puts the user's list back, each time with the gate open.
         for _ in 0..2 {
-            world.roll();
+            roll_past_lag(&mut world);
             set_budgets(&mut world, &users);
         }
         karpenter.run(&mut world, 10);
@@ -81,14 +81,14 @@ fn the_strictest_of_two_policies_on_a_pool_wins() {
     let (mut world, mut karpenter) =
         gated(&json!({"selector": {"matchLabels": {"topology.kubernetes.io/zone": "0"}}, "paused": true}));
     world.pass(1);
-    world.merge(Feed::Policies, "rest", &json!({"spec": {"action": "Remediate"}}));
+    world.merge(Feed::Policies, "rest", &json!({"spec": {"action": "Remediate", "rollout": {"canary": {"nodes": 0}}}}));
     karpenter.run(&mut world, 30);
     assert!(
         karpenter.started.is_empty()
             && world.roll().waits[&"a-2".into()].detail.contains("DriftPolicy/prod also gates")
     );
     world.policy(&json!({"paused": false}));
-    karpenter.run(&mut world, 10);
+    karpenter.run(&mut world, 30);
     assert_eq!(karpenter.started.len(), 1);
     karpenter.run(&mut world, 100);
     assert_eq!(karpenter.started.len(), 3);
@@ -163,6 +163,6 @@ fn a_freeze_that_looks_like_the_gate_comes_and_goes() {
         assert_eq!(budgets(&world, "a"), list);
     }
     world.policy(&json!({"paused": false}));
-    karpenter.run(&mut world, 10);
+    karpenter.run(&mut world, 30);
     assert_eq!(karpenter.started.len(), 1);
 }

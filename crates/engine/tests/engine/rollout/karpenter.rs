@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use jiff::{SignedDuration, Timestamp, tz::TimeZone};
 use nodedrift_engine::observe::Feed;
 use serde_json::{Value, json};
 
@@ -20,6 +21,8 @@ pub struct Karpenter {
     pub no_capacity: BTreeSet<&'static str>,
     /// New Nodes never become Ready.
     pub sick: bool,
+    /// It never starts on a node with no pods, as 1.5.0 to 1.5.3, 1.6.0 and 1.6.1.
+    pub passes_over_empty: bool,
     /// Each claim that is being replaced, and its replacements.
     pub replacing: BTreeMap<String, Vec<String>>,
     /// What comes in the place of the next node.
@@ -56,6 +59,17 @@ fn remove(world: &mut World, name: &str) {
     world.delete(Feed::Nodes, name);
 }
 
+/// Of schedules it knows only those that name one minute of the year.
+fn is_active(budget: &Value, now: Timestamp) -> bool {
+    let Some(schedule) = budget["schedule"].as_str() else { return true };
+    let duration: SignedDuration = budget["duration"].as_str().unwrap().parse().unwrap();
+    let year = TimeZone::UTC.to_datetime(now).year();
+    [year - 1, year].into_iter().any(|year| {
+        let strike = Timestamp::strptime("%M %H %d %m * %Y %z", format!("{schedule} {year} +0000")).unwrap();
+        (strike..strike + duration).contains(&now)
+    })
+}
+
 /// Whether neither the Node nor any of its pods asks not to be disrupted.
 fn is_free(world: &World, name: &str) -> bool {
     let asks = |object: &Value| object["metadata"]["annotations"]["karpenter.sh/do-not-disrupt"] == "true";
@@ -70,6 +84,7 @@ impl Karpenter {
             image: None,
             no_capacity: BTreeSet::new(),
             sick: false,
+            passes_over_empty: false,
             next: Replacement::One,
             replacing: BTreeMap::new(),
             started: Vec::new(),
@@ -150,6 +165,7 @@ impl Karpenter {
             if has(claim, "Drifted")
                 && has(claim, "Initialized")
                 && is_free(world, &name)
+                && !(self.passes_over_empty && world.workload.on(&name).is_empty())
                 && !self.replacing.contains_key(&name)
                 && !self.no_capacity.contains(pool)
                 && self.has_budget(world, pool)
@@ -194,11 +210,9 @@ impl Karpenter {
                 && (self.replacing.contains_key(*name) || !has(world.get(Feed::Nodes, name), "Ready"))
         };
         let down = world.names(&Feed::Claims).iter().filter(|name| pool_of(name) == pool).filter(is_down).count();
-        budgets(world, pool)
-            .as_array()
-            .unwrap()
-            .iter()
-            .all(|budget| down < budget["nodes"].as_str().unwrap().parse().unwrap())
+        let budgets = budgets(world, pool);
+        let mut active = budgets.as_array().unwrap().iter().filter(|budget| is_active(budget, world.now));
+        active.all(|budget| down < budget["nodes"].as_str().unwrap().parse().unwrap())
     }
 
     /// Lets the controller and Karpenter take turns, ten seconds apart.

@@ -2,6 +2,7 @@
 
 mod blocked;
 mod consolidation;
+mod defaults;
 mod doubts;
 mod fleets;
 mod gate;
@@ -12,6 +13,7 @@ mod replacements;
 mod simulation;
 mod stages;
 mod stops;
+mod versions;
 
 use nodedrift_engine::observe::Feed;
 use std::collections::BTreeMap;
@@ -20,7 +22,7 @@ use nodedrift_api::ledger::Ledger;
 use nodedrift_engine::{
     act::{self, Plan},
     observe::Observations,
-    write::{Purpose, Target},
+    write::{Purpose, Target, Write},
 };
 
 use crate::world::World;
@@ -33,18 +35,33 @@ impl World {
 
     /// As [`Self::roll`], while the API server refuses these writes.
     pub fn roll_with(&mut self, refusals: &BTreeMap<(Target, Purpose), String>) -> Plan {
+        self.roll_through(refusals, |write| !refusals.contains_key(&(write.target.clone(), write.purpose)))
+    }
+
+    /// As [`Self::roll`], but a write is sent only if `is_sent`.
+    pub fn roll_while(&mut self, is_sent: impl FnMut(&Write) -> bool) -> Plan {
+        self.roll_through(&BTreeMap::new(), is_sent)
+    }
+
+    fn roll_through(
+        &mut self,
+        refusals: &BTreeMap<(Target, Purpose), String>,
+        mut is_sent: impl FnMut(&Write) -> bool,
+    ) -> Plan {
         self.reconcile();
         let mut last = std::mem::take(&mut self.asked);
         for _ in 0..60 {
+            let now = self.clock();
+            self.sightings.update(&self.snapshot, now);
             let observations = Observations {
                 refusals: refusals.clone(),
+                sightings: self.sightings.clone(),
                 ..self.workload.observe(&self.names(&Feed::Nodes), &last, self.clock())
             };
             let plan = act::plan(&self.snapshot, &self.judgements, &observations, self.clock());
+            self.sightings.keep_only(&plan.gates);
             self.assert_parts_agree(&plan, &observations);
-            let allowed =
-                plan.writes.iter().filter(|write| !refusals.contains_key(&(write.target.clone(), write.purpose)));
-            let applied: Vec<_> = allowed.filter(|write| self.apply(write)).collect();
+            let applied: Vec<_> = plan.writes.iter().filter(|write| is_sent(write) && self.apply(write)).collect();
             if applied.is_empty() && (&plan.probes, &plan.queries) == (&last.probes, &last.queries) {
                 self.asked = last;
                 return plan;

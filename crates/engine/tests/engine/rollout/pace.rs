@@ -136,7 +136,7 @@ fn a_replacement_launched_between_an_edit_and_its_revert_is_no_loop() {
 #[test]
 fn a_pool_without_capacity_makes_way_and_then_times_out() {
     let (mut world, mut karpenter) = Karpenter::fleet(&[("a", 2), ("b", 2)]);
-    world.policy(&json!({"action": "Remediate", "rollout": {"nodeTimeout": "5m"}}));
+    world.plain_policy(&json!({"rollout": {"nodeTimeout": "5m"}}));
     karpenter.no_capacity.insert("a");
     for pool in ["a", "b"] {
         world

@@ -55,7 +55,7 @@ impl History {
         let stages = rng.u8(..3);
         let rollout = json!({
             "maxUnavailable": settings.max_unavailable, "oneZoneAtATime": settings.one_zone, "nodeTimeout": "3m", "maxFailures": rng.u8(1..=2),
-            "canary": (stages == 0).then(|| json!({"soak": "30s"})),
+            "canary": (stages != 1).then(|| json!({"nodes": u8::from(stages == 0), "soak": "30s"})),
             "steps": (stages == 1).then(|| json!([{"nodes": 1, "soak": "30s"}, {"nodes": "60%"}])),
             "windows": settings.window.then(|| json!([{"schedule": "*/4 * * * *", "duration": "2m"}])),
         });

@@ -64,7 +64,10 @@ fn steps_that_shrink_and_cycles_are_invalid() {
 /// `prod` has the pool `a`, and comes five minutes after `staging`, which has `b`.
 fn staged(staging_is_paused: bool) -> (World, Karpenter) {
     let (mut world, karpenter) = Karpenter::fleet(&[("a", 1), ("b", 1)]);
-    let of_pool = |pool| json!({"action": "Remediate", "selector": {"matchLabels": {"karpenter.sh/nodepool": pool}}});
+    let of_pool = |pool| {
+        let selector = json!({"matchLabels": {"karpenter.sh/nodepool": pool}});
+        json!({"action": "Remediate", "selector": selector, "rollout": {"canary": {"nodes": 0}}})
+    };
     world.policy(&of_pool("a"));
     world.policy(&json!({"rollout": {"after": [{"policy": "staging", "soak": "5m"}]}}));
     world.merge(Feed::Policies, "staging", &json!({"spec": of_pool("b")}));

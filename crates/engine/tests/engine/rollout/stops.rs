@@ -5,7 +5,7 @@ use nodedrift_engine::observe::{Feed, FeedState};
 use serde_json::json;
 
 use super::{
-    fleets::{drifted, entry, gated, handed_over, state, waits},
+    fleets::{drifted, entry, gated, handed_over, roll_past_lag, state, waits},
     karpenter::{Karpenter, budgets},
 };
 use crate::world::{AKS, POOL, World, feed};
@@ -48,7 +48,7 @@ fn a_pause_takes_hand_offs_back_whichever_feed_is_down() {
 #[test]
 fn an_open_gate_shuts_when_a_feed_goes_down() {
     let (mut world, _) = gated(&json!({}));
-    world.roll();
+    roll_past_lag(&mut world);
     assert_eq!(budgets(&world, "a")[1], entry("1"));
     world.snapshot.feeds.insert(Feed::Nodes, FeedState::Down("relisting".to_owned()));
     world.roll();
@@ -57,7 +57,7 @@ fn an_open_gate_shuts_when_a_feed_goes_down() {
 
 #[test]
 fn a_halt_and_its_gate_come_back_from_a_backup() {
-    let (mut world, mut karpenter) = gated(&json!({"rollout": {"canary": {}, "nodeTimeout": "30s"}}));
+    let (mut world, mut karpenter) = gated(&json!({"rollout": {"canary": {"nodes": 1}, "nodeTimeout": "30s"}}));
     karpenter.sick = true;
     karpenter.run(&mut world, 60);
     karpenter.sick = false;
@@ -77,7 +77,7 @@ fn a_halt_and_its_gate_come_back_from_a_backup() {
     assert_eq!(state(&world, "Halted").0, "CanaryFailed");
 
     world.annotate(Feed::Policies, "prod", &json!({"nodedrift.dev/resumed": "once"}));
-    karpenter.run(&mut world, 20);
+    karpenter.run(&mut world, 40);
     assert_eq!(karpenter.started.len(), 2);
 }
 

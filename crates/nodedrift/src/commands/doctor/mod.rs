@@ -9,13 +9,15 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use jiff::Timestamp;
-use nodedrift_api::{GroupKind, Text, names};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
+use nodedrift_api::{GroupKind, Text, names, policy::Action};
 use nodedrift_cluster::installs::Stance;
 use nodedrift_engine::{
     commands::{
         outcome::{self, RolloutOutcome},
         warnings::budget_warnings,
     },
+    karpenter::Release,
     observe::{Feed, FeedState, Snapshot},
 };
 
@@ -40,6 +42,7 @@ pub async fn run(connection: &Connection) -> Result<ExitCode> {
     let session = Session::open_any(connection, None, Mode::Once).await?;
     let (snapshot, mut report) = (session.snapshot(), Report::default());
     kinds(&mut report, snapshot);
+    karpenter(&mut report, snapshot);
     controller(&mut report, &session);
     installs(&mut report, &session);
     let actor = Actor::find(&session, connection).await?;
@@ -49,13 +52,13 @@ pub async fn run(connection: &Connection) -> Result<ExitCode> {
     budget_warnings(snapshot, Timestamp::now()).for_each(|(_, warning)| report.warn(&warning));
     for policy in &snapshot.policies {
         let troubled = [("Valid", "False"), ("Halted", "True")];
-        for condition in policy
-            .status
-            .conditions
-            .iter()
-            .filter(|c| troubled.contains(&(&c.type_, &c.status)) || c.reason == "GateMissing")
-        {
-            report.fail(&format!("DriftPolicy/{}: {}: {}", policy.meta.name, condition.reason, condition.message));
+        for Condition { type_, status, reason, message, .. } in &policy.status.conditions {
+            let line = format!("DriftPolicy/{}: {reason}: {message}", policy.meta.name);
+            if troubled.contains(&(type_, status)) || reason == "GateMissing" {
+                report.fail(&line);
+            } else if reason == "GateContested" || (reason == "GateOff" && policy.spec.action == Action::Remediate) {
+                report.warn(&line);
+            }
         }
     }
     if let RolloutOutcome::Failed(cause) = outcome::of(snapshot, &[Text::default()].into()) {
@@ -87,6 +90,14 @@ fn kinds(report: &mut Report, snapshot: &Snapshot) {
             FeedState::NotInstalled => {}
             FeedState::Down(cause) => report.warn(&format!("you cannot read {feed} objects: {cause}")),
         }
+    }
+}
+
+fn karpenter(report: &mut Report, snapshot: &Snapshot) {
+    match snapshot.karpenter {
+        Release::Unknown => {}
+        Release::TooOld => report.fail(Release::TOO_OLD),
+        Release::Supported => report.ok("Karpenter's CRDs are those of 1.2 or later"),
     }
 }
 

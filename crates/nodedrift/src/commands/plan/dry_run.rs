@@ -7,7 +7,11 @@ use jiff::Timestamp;
 use kube::api::{Patch, PatchParams, PostParams};
 use nodedrift_api::{ClassRef, Untyped};
 use nodedrift_cluster::{Error, Served, resources, within};
-use nodedrift_engine::{commands::preview::merge_patch, model::spec::sensitive_strings};
+use nodedrift_engine::{
+    commands::preview::merge_patch,
+    model::spec::{sensitive_strings, shown_name},
+    value::{FieldPath, Segment},
+};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
@@ -42,11 +46,7 @@ impl DryRun<'_> {
                 let specs = [Some(spec), live.map(|live| &live.spec)].into_iter().flatten();
                 let secrets: Vec<_> = specs.flat_map(|spec| sensitive_strings(spec, profile, &served.schema)).collect();
                 let unknown = served.schema.complete(&mut spec.clone());
-                bail!(
-                    unknown
-                        .first()
-                        .map_or_else(|| complaint(&error, &secrets), |field| format!("unknown field spec.{field}"))
-                )
+                bail!(unknown.first().map_or_else(|| complaint(&error, &secrets), unknown_field))
             }
         }
     }
@@ -79,11 +79,21 @@ fn complete_locally(served: &Served, live: Option<Untyped>, fresh: &Value) -> Re
     };
     let mut spec = fresh["spec"].clone();
     if let Some(field) = served.schema.complete(&mut spec).first() {
-        bail!("unknown field spec.{field}");
+        bail!(unknown_field(field));
     }
     edited.meta.generation += i64::from(spec != edited.spec);
     edited.spec = spec;
     Ok(edited)
+}
+
+fn unknown_field(path: &FieldPath) -> String {
+    match path.0.split_last() {
+        Some((Segment::Key(name), above)) if shown_name(name) != name => {
+            let place = FieldPath([&[Segment::Key("spec".to_owned())], above].concat());
+            format!("unknown field in {place}, whose name may be sensitive; has a line of a text lost its indentation?")
+        }
+        _ => format!("unknown field spec.{path}"),
+    }
 }
 
 /// Field by field where the server says so, so that one hidden value does not take the other causes with it.

@@ -11,6 +11,7 @@ use nodedrift_engine::{
         preview::{Applier, Edit, Reading, placeholders, readings, release_in},
         rollback::{Step, patched},
     },
+    model::spec::shown_name,
     observe::{Feed, FeedState},
 };
 use serde_json::{Value, json};
@@ -59,7 +60,7 @@ fn spec_in(manifest: &Value) -> Result<Value> {
     let known = ["apiVersion", "kind", "metadata", "spec", "status"];
     let mut keys = manifest.as_object().into_iter().flat_map(|fields| fields.keys());
     if let Some(stray) = keys.find(|key| !known.contains(&key.as_str())) {
-        bail!("unknown field {stray:?}; is it indented under spec?");
+        bail!("unknown field {:?}; is it indented under spec?", shown_name(stray));
     }
     let spec = Some(&manifest["spec"]).filter(|spec| !spec.is_null()).cloned().unwrap_or_else(|| json!({}));
     ensure!(spec.is_object(), "spec must be an object");

@@ -5,16 +5,17 @@ use serde_json::Value;
 use super::{annotation, duration, has_passed};
 use crate::{
     karpenter::{
-        DO_NOT_DISRUPT,
+        DO_NOT_DISRUPT, Release,
         snapshot::{Snapshot, is_deleting},
     },
     name_of,
 };
 
 /// A duration counts from the pod's start, and any other word but `true` means nothing.
-fn opts_out(pod: &Value) -> bool {
+fn opts_out(pod: &Value, release: Release) -> bool {
     let value = annotation(pod, DO_NOT_DISRUPT);
-    value == "true" || (duration(value).is_some() && !has_passed(value, &pod["status"]["startTime"]))
+    let is_running = duration(value).is_some() && !has_passed(value, &pod["status"]["startTime"]);
+    value == "true" || (is_running && release == Release::Newest)
 }
 
 fn pdbs_of<'a>(seen: &'a Snapshot, pod: &Value) -> Vec<&'a Value> {
@@ -26,11 +27,11 @@ fn pdbs_of<'a>(seen: &'a Snapshot, pod: &Value) -> Vec<&'a Value> {
 }
 
 /// Why the pod cannot be evicted now.
-pub(super) fn of_pod(seen: &Snapshot, pod: &Value) -> Option<String> {
+pub(super) fn of_pod(seen: &Snapshot, pod: &Value, release: Release) -> Option<String> {
     if is_deleting(pod) {
         return None;
     }
-    if opts_out(pod) {
+    if opts_out(pod, release) {
         return Some(format!("default/{} is annotated with {DO_NOT_DISRUPT}", name_of(pod)));
     }
     match pdbs_of(seen, pod)[..] {
@@ -42,8 +43,8 @@ pub(super) fn of_pod(seen: &Snapshot, pod: &Value) -> Option<String> {
 }
 
 /// Whether it is blocked in a way that no other pod's recovery can end.
-pub(super) fn is_pinned(seen: &Snapshot, pod: &Value) -> bool {
+pub(super) fn is_pinned(seen: &Snapshot, pod: &Value, release: Release) -> bool {
     let pdbs = pdbs_of(seen, pod);
     let never_allows = |pdb: &&Value| pdb["spec"]["maxUnavailable"] == 0 || pdb["spec"]["minAvailable"] == "100%";
-    !is_deleting(pod) && (opts_out(pod) || pdbs.len() > 1 || pdbs.iter().any(never_allows))
+    !is_deleting(pod) && (opts_out(pod, release) || pdbs.len() > 1 || pdbs.iter().any(never_allows))
 }

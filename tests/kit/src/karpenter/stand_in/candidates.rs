@@ -13,7 +13,7 @@ use super::{
 };
 use crate::{
     condition, is_true,
-    karpenter::{DO_NOT_DISRUPT, snapshot::Snapshot},
+    karpenter::{DO_NOT_DISRUPT, Release, World, snapshot::Snapshot},
     name_of,
 };
 
@@ -43,6 +43,12 @@ impl StandIn {
                 self.tenants.insert(name_of(claim).to_owned(), (pods, Instant::now()));
             }
         }
+    }
+
+    pub(super) fn note_holds(&mut self, seen: &Snapshot) {
+        let held = seen.nodes.iter().filter(|node| annotation(node, DO_NOT_DISRUPT) == "true").map(name_of);
+        self.held =
+            held.map(|node| (node.to_owned(), self.held.get(node).copied().unwrap_or(Instant::now()))).collect();
     }
 
     pub(super) fn choose<'a>(&self, seen: &'a Snapshot, blocked: &mut Blocked<'a>) -> Option<Choice<'a>> {
@@ -78,7 +84,7 @@ impl StandIn {
         let mut claims = Vec::new();
         for claim in own_claims(seen).filter(|claim| is_true(claim, "Initialized") && !is_leaving(claim)) {
             let is_nominated = self.nominated.get(name_of(claim)).is_some_and(|at| at.elapsed() < NOMINATION);
-            if let Some(cause) = blocker(seen, claim, reason) {
+            if let Some(cause) = self.blocker(seen, claim, reason) {
                 blocked.push((claim, cause));
             } else if !is_nominated && self.is_due(seen, claim, reason) {
                 claims.push(claim);
@@ -98,7 +104,8 @@ impl StandIn {
 
     fn is_due(&self, seen: &Snapshot, claim: &Value, reason: &str) -> bool {
         if reason == DRIFTED {
-            return is_true(claim, DRIFTED);
+            let is_passed_over = self.world.lock().release == Release::V1_6_1 && movable_pods(seen, claim).count() == 0;
+            return is_true(claim, DRIFTED) && !is_passed_over;
         }
         let pool = seen.pool_of(claim);
         let rules = &pool["spec"]["disruption"];
@@ -110,16 +117,18 @@ impl StandIn {
         let applies = if reason == EMPTY { pods.is_empty() } else { rules["consolidationPolicy"] != "WhenEmpty" };
         applies && !is_static(pool) && since.elapsed() >= after.unsigned_abs()
     }
-}
 
-fn blocker(seen: &Snapshot, claim: &Value, reason: &str) -> Option<String> {
-    if annotation(seen.node_of(claim), DO_NOT_DISRUPT) == "true" {
-        Some(format!("the Node is annotated with {DO_NOT_DISRUPT}"))
-    } else if reason == DRIFTED && claim["spec"]["terminationGracePeriod"].is_string() {
-        // Its pods will be deleted in the end, so drift does not wait for them.
-        None
-    } else {
-        seen.pods_on(claim).find_map(|pod| blockers::of_pod(seen, pod))
+    fn blocker(&self, seen: &Snapshot, claim: &Value, reason: &str) -> Option<String> {
+        let World { release, hold_lag, .. } = *self.world.lock();
+        let held_since = claim["status"]["nodeName"].as_str().and_then(|node| self.held.get(node));
+        if held_since.is_some_and(|since| since.elapsed() >= hold_lag) {
+            Some(format!("the Node is annotated with {DO_NOT_DISRUPT}"))
+        } else if reason == DRIFTED && claim["spec"]["terminationGracePeriod"].is_string() {
+            // Its pods will be deleted in the end, so drift does not wait for them.
+            None
+        } else {
+            seen.pods_on(claim).find_map(|pod| blockers::of_pod(seen, pod, release))
+        }
     }
 }
 

@@ -10,7 +10,7 @@ use crate::{
     AKS, condition,
     karpenter::{
         POOL_HASH, Size,
-        snapshot::{Snapshot, is_deleting},
+        snapshot::{Snapshot, is_deleting, items},
     },
     name_of, paths,
 };
@@ -73,7 +73,7 @@ impl StandIn {
         let mut changed = false;
         for pool in &seen.pools {
             for claim in claims_in(seen, pool).filter(|claim| !is_deleting(claim)) {
-                let reason = self.drift_of(claim, pool, classes.of(pool));
+                let reason = self.drift_of(claim, seen.node_of(claim), pool, classes.of(pool));
                 if condition(claim, "Drifted")["reason"].as_str() != reason {
                     self.set_condition(claim, "Drifted", reason).await?;
                     changed = true;
@@ -84,15 +84,22 @@ impl StandIn {
     }
 
     /// The first reason hides the others.
-    fn drift_of(&self, claim: &Value, pool: &Value, class: &Value) -> Option<&'static str> {
+    fn drift_of(&self, claim: &Value, node: &Value, pool: &Value, class: &Value) -> Option<&'static str> {
         let differs =
             |owner, key| annotation(claim, key).is_string() && annotation(claim, key) != annotation(owner, key);
+        let (launches, runs) =
+            (class["status"]["kubernetesVersion"].as_str(), node["status"]["nodeInfo"]["kubeletVersion"].as_str());
+        let (offers, image) = (items(&class["status"]["images"]), &claim["status"]["imageID"]);
         if differs(pool, POOL_HASH) && !self.world.lock().deaf {
             Some("NodePoolDrifted")
         } else if Size::of(claim) != Size::of_pool(pool) {
             Some("RequirementsDrifted")
         } else if differs(class, CLASS_HASH) {
             Some("NodeClassDrift")
+        } else if launches.zip(runs).is_some_and(|(launches, runs)| launches != runs.trim_start_matches('v')) {
+            Some("K8sVersionDrift")
+        } else if image.is_string() && !offers.is_empty() && offers.iter().all(|offer| offer["id"] != *image) {
+            Some("ImageDrift")
         } else {
             None
         }

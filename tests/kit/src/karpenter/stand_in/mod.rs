@@ -39,6 +39,8 @@ pub(super) struct StandIn {
     nominated: BTreeMap<String, Instant>,
     /// The pods of each claim, and since when it has had just those.
     tenants: BTreeMap<String, (Vec<String>, Instant)>,
+    /// Since when each Node has been held.
+    held: BTreeMap<String, Instant>,
     /// The claim that it means to consolidate, and since when.
     considering: Option<(String, Instant)>,
     /// The Events so far, by object and message.
@@ -54,6 +56,7 @@ impl StandIn {
             replacing: BTreeMap::new(),
             nominated: BTreeMap::new(),
             tenants: BTreeMap::new(),
+            held: BTreeMap::new(),
             considering: None,
             reported: BTreeSet::new(),
         }
@@ -77,6 +80,7 @@ impl StandIn {
         }
         self.count_resources(seen).await?;
         self.note_tenants(seen);
+        self.note_holds(seen);
         let is_stale = self.mark_drift(seen, &classes).await?
             || self.follow_disruptions(seen).await?
             || self.provision(seen, &classes).await?;

@@ -73,7 +73,8 @@ impl StandIn {
         });
         let moving = leaving.iter().flat_map(|claim| movable_pods(seen, claim));
         // No room is made for a pod that may never let itself be evicted.
-        let mut pods: Vec<_> = pending.chain(moving.filter(|pod| !blockers::is_pinned(seen, pod))).collect();
+        let mut pods: Vec<_> =
+            pending.chain(moving.filter(|pod| !blockers::is_pinned(seen, pod, self.world.lock().release))).collect();
         pods.sort_by_key(|pod| Reverse(request(pod)));
 
         let mut placement = Placement::default();

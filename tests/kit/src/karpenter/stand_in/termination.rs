@@ -27,9 +27,11 @@ impl StandIn {
         }
 
         let is_overdue = has_passed(&claim["spec"]["terminationGracePeriod"], &claim["metadata"]["deletionTimestamp"]);
+        let release = self.world.lock().release;
         // One pod a round, so that the snapshot's count of what a PDB allows is still true.
-        let next =
-            pods.into_iter().find(|pod| !is_deleting(pod) && (is_overdue || blockers::of_pod(seen, pod).is_none()));
+        let next = pods
+            .into_iter()
+            .find(|pod| !is_deleting(pod) && (is_overdue || blockers::of_pod(seen, pod, release).is_none()));
         let Some(pod) = next else { return Ok(()) };
         let path = format!("{}/{}", paths::PODS, name_of(pod));
         if is_overdue {

@@ -42,9 +42,9 @@ pub(crate) fn advance<'a>(fleet: &Fleet<'a>, scope: &PolicyScope<'a>, probes: &m
     arrivals::assign(fleet, &mut run.ledger);
 
     let mut blames = workloads::review(fleet, scope, &mut run.ledger, probes);
-    let is_open = scope.closed_with(&run.ledger, fleet.now).is_none();
+    let closed = scope.closed_with(&run.ledger, fleet.now);
     for slot in std::mem::take(&mut run.ledger.slots) {
-        let cx = Context { fleet, scope, ledger: &run.ledger, is_open };
+        let cx = Context { fleet, scope, ledger: &run.ledger, closed: closed.as_ref() };
         let node = successor(cx, &slot).map(|claim| &claim.node_name);
         let blamed: Vec<_> = blames.extract_if(.., |blame| Some(&blame.node) == node).collect();
         let step =

@@ -3,7 +3,7 @@
 use nodedrift_api::ledger::{Ledger, Phase, Soak};
 
 use crate::{
-    decide::rollout::{fleet::Fleet, scope::PolicyScope},
+    decide::rollout::{fleet::Fleet, scope::PolicyScope, wait::Wait},
     observe::HaltReason,
 };
 
@@ -32,6 +32,6 @@ pub(super) struct Context<'r, 'a> {
     pub fleet: &'r Fleet<'a>,
     pub scope: &'r PolicyScope<'a>,
     pub ledger: &'r Ledger,
-    /// Whether the policy may start nodes.
-    pub is_open: bool,
+    /// Why the policy may start no node.
+    pub closed: Option<&'r Wait>,
 }

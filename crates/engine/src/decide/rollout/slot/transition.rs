@@ -26,6 +26,7 @@ use crate::{
         Headroom, Hold,
         gate::{Gate, is_wanted_by_karpenter},
         handoff::HandOff,
+        karpenters_drifted,
     },
     observe::{
         HaltReason, Probe, Probes,
@@ -43,6 +44,9 @@ const PICK_UP: SignedDuration = SignedDuration::from_secs(15);
 
 /// How long Karpenter gets to start before its Events are asked why it has not. It looks every ten seconds.
 const STALLED: SignedDuration = SignedDuration::from_secs(25);
+
+/// How long Karpenter gets to start on an empty node, with the wait for the gate.
+const EMPTY_STALLED: SignedDuration = SignedDuration::from_secs(75);
 
 /// How far behind ours Karpenter's clock may be. An Event that is older still is about an earlier attempt.
 const SKEW: SignedDuration = SignedDuration::from_secs(20);
@@ -97,8 +101,8 @@ fn has_begun(cx: Context, slot: &Slot, claim: &Claim) -> bool {
 }
 
 fn requested<'a>(cx: Context<'_, 'a>, slot: &Slot, claim: &'a Claim, probes: &mut Probes) -> Step {
-    let Context { fleet, scope, ledger, is_open } = cx;
-    let still_wanted = is_open
+    let Context { fleet, scope, ledger, closed } = cx;
+    let still_wanted = fleet.binding(closed, claim).is_none()
         && scope.member(&slot.claim).is_some()
         && fleet.shut_by_another(claim).or_else(|| eligibility::left_to_karpenter(fleet, claim)).is_none()
         && cure::of(fleet, scope, ledger, claim).is_ok_and(|cure| cure.method == slot.method)
@@ -124,8 +128,24 @@ fn requested<'a>(cx: Context<'_, 'a>, slot: &Slot, claim: &'a Claim, probes: &mu
     {
         return Step::GiveBack(format!("Karpenter says: {said}"));
     }
+    let note = refusal(cx, claim);
+    if note.is_none() && is_passed_over(cx, slot, claim) {
+        return Step::GiveBack(blocked::PASSES_OVER_EMPTY.to_owned());
+    }
     let ignored = HandOff::of(claim) == HandOff::Asked && fleet.now >= slot.since + PICK_UP;
-    Step::Stay(refusal(cx, claim).or_else(|| ignored.then(|| "Karpenter has not picked up the hand-off".to_owned())))
+    Step::Stay(note.or_else(|| ignored.then(|| "Karpenter has not picked up the hand-off".to_owned())))
+}
+
+/// Whether Karpenter leaves an empty node alone, though it calls it drifted and nothing is in its way.
+fn is_passed_over(cx: Context, slot: &Slot, claim: &Claim) -> bool {
+    let fleet = cx.fleet;
+    let since = slot.since.max(fleet.observations.sightings.began.unwrap_or(fleet.now));
+    fleet.now >= since + EMPTY_STALLED.min(cx.scope.policy.node_timeout * 3 / 4)
+        && (slot.method, &slot.successor) == (Method::Replace, &None)
+        && karpenters_drifted(claim).is_some()
+        && fleet.observations.is_empty(&claim.node_name) == Some(true)
+        && fleet.snapshot.pool_of(claim).is_some_and(|(_, pool)| !pool.is_static)
+        && room::karpenter_allows(fleet, claim) > 0
 }
 
 fn withdrawn(cx: Context, slot: &Slot, claim: &Claim) -> Step {

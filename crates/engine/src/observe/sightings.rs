@@ -1,0 +1,60 @@
+//! What we remember of holds and gates from one plan to the next. Karpenter reads Nodes and pools through two watches,
+//! and either may trail the other. Nothing tells how far, so we wait. A restart only makes us wait again.
+
+use std::collections::{BTreeMap, HashMap};
+
+use jiff::{SignedDuration, Timestamp};
+use nodedrift_api::Text;
+
+use super::snapshot::Snapshot;
+use crate::karpenter::{Hold, Pool, gate::Gate};
+
+/// How long Karpenter is given to see what we have seen.
+const LAG: SignedDuration = SignedDuration::from_secs(20);
+
+type Since = HashMap<Text, Timestamp>;
+
+#[derive(Clone, Debug, Default)]
+pub struct Sightings {
+    held: Since,
+    not_open: Since,
+    /// The UID of each pool whose gate we have seen, and still want.
+    gated: HashMap<Text, Text>,
+    /// When we first looked.
+    pub(crate) began: Option<Timestamp>,
+}
+
+fn carried_over<'a>(old: &Since, names: impl Iterator<Item = &'a Text>, now: Timestamp) -> Since {
+    names.map(|name| (name.clone(), old.get(name).copied().unwrap_or(now))).collect()
+}
+
+impl Sightings {
+    /// To be called before each plan.
+    pub fn update(&mut self, snapshot: &Snapshot, now: Timestamp) {
+        let held = snapshot.nodes.values().filter(|node| Hold::of(node) != Hold::None);
+        self.held = carried_over(&self.held, held.map(|node| &node.meta.name), now);
+        let not_open = snapshot.pools().filter(|(_, pool)| !matches!(Gate::of(pool), Gate::Open(_)));
+        self.not_open = carried_over(&self.not_open, not_open.map(|(_, pool)| &pool.meta.name), now);
+        let gated = snapshot.pools().filter(|(_, pool)| Gate::of(pool).is_in_place());
+        self.gated.extend(gated.map(|(_, pool)| (pool.meta.name.clone(), pool.meta.uid.clone())));
+        self.began.get_or_insert(now);
+    }
+
+    /// To be called after each whole plan, with the gates that it wants.
+    pub fn keep_only(&mut self, gates: &BTreeMap<Text, Gate>) {
+        self.gated.retain(|pool, _| gates.contains_key(pool));
+    }
+
+    /// Whether another writer has removed our record along with the gate, as `kubectl replace` does.
+    pub(crate) fn gate_has_vanished(&self, pool: &Pool) -> bool {
+        Gate::of(pool) == Gate::Absent && self.gated.get(&pool.meta.name) == Some(&pool.meta.uid)
+    }
+
+    pub(crate) fn karpenter_sees_hold(&self, node: &Text, now: Timestamp) -> bool {
+        self.held.get(node).is_some_and(|since| now >= *since + LAG)
+    }
+
+    pub(crate) fn karpenter_may_see_gate_open(&self, pool: &Text, now: Timestamp) -> bool {
+        self.not_open.get(pool).is_none_or(|since| now < *since + LAG)
+    }
+}
