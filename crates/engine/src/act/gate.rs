@@ -66,7 +66,7 @@ fn set_for(pool: &Pool, width: usize, old: Option<&GateRecord>, uid: Option<Text
     };
     let new = GateRecord { nodes: nodes.clone(), declared, lookalikes, uid, removed };
     let deadline = (width > 0).then(|| Budget::deadline(now + OPEN_AT_MOST));
-    if budgets == pool.budgets && deadline == pool.deadline && gate_record(pool).as_ref() == Some(&new) {
+    if budgets == pool.budgets && deadline == pool.deadline && old == Some(&new) {
         return None;
     }
     let restored = is_lost.then(|| {

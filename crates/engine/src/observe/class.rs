@@ -20,7 +20,7 @@ use crate::{
         profile::Profile,
         spec::{Change, MAX_BYTES, Rules, Schema, hides_more_than_strings, redact},
     },
-    value::{FieldPath, MissingInput, MissingReason},
+    value::{FieldPath, MissingInput, MissingReason, Version},
 };
 
 /// A class or a pool, with its past.
@@ -79,6 +79,11 @@ pub(crate) struct Comparison {
 }
 
 impl ClassState {
+    /// [`Self::launches`], if that is a version.
+    pub(crate) fn launched_version(&self) -> Option<Version> {
+        self.launches.as_ref()?.parse().ok()
+    }
+
     pub fn rules<'a>(&'a self, ignore: &'a [FieldPath]) -> Rules<'a> {
         Rules { profile: &self.profile, schema: &self.schema, ignore }
     }

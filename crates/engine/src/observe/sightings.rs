@@ -33,10 +33,11 @@ impl Sightings {
     pub fn update(&mut self, snapshot: &Snapshot, now: Timestamp) {
         let held = snapshot.nodes.values().filter(|node| Hold::of(node) != Hold::None);
         self.held = carried_over(&self.held, held.map(|node| &node.meta.name), now);
-        let not_open = snapshot.pools().filter(|(_, pool)| !matches!(Gate::of(pool), Gate::Open(_)));
-        self.not_open = carried_over(&self.not_open, not_open.map(|(_, pool)| &pool.meta.name), now);
-        let gated = snapshot.pools().filter(|(_, pool)| Gate::of(pool).is_in_place());
-        self.gated.extend(gated.map(|(_, pool)| (pool.meta.name.clone(), pool.meta.uid.clone())));
+        let gates: Vec<_> = snapshot.pools().map(|(_, pool)| (&pool.meta, Gate::of(pool))).collect();
+        let not_open = gates.iter().filter(|(_, gate)| !matches!(gate, Gate::Open(_)));
+        self.not_open = carried_over(&self.not_open, not_open.map(|(pool, _)| &pool.name), now);
+        let gated = gates.iter().filter(|(_, gate)| gate.is_in_place());
+        self.gated.extend(gated.map(|(pool, _)| (pool.name.clone(), pool.uid.clone())));
         self.began.get_or_insert(now);
     }
 

@@ -30,7 +30,7 @@ use crate::{
         settings,
     },
     observe::{Policy, REPAIR_IS_OFF},
-    value::{FieldPath, Reason, Skew, Version, clip, human},
+    value::{FieldPath, Reason, Skew, clip, human},
 };
 
 pub(crate) struct Cure {
@@ -196,7 +196,7 @@ fn could_join(fleet: &Fleet, claim: &Claim, next: &[ImageId]) -> Result<(), Wait
         return Ok(());
     };
     let mut named = offers.iter().filter(|offer| next.contains(&offer.image)).filter_map(|offer| offer.kubernetes);
-    let ahead = match class.launches.as_ref().and_then(|text| text.parse::<Version>().ok()) {
+    let ahead = match class.launched_version() {
         Some(said) => Some((said.minor(), "status")).filter(|(said, _)| *said > server.minor()),
         None => named.find(|named| server.is_just_behind(*named)).map(|named| (named, "image's name")),
     };
@@ -233,7 +233,7 @@ fn replacing_cures<'a>(
             let (Some(class), Ok(expected)) = (fleet.snapshot.current(inputs.class), version::expected(inputs)) else {
                 return Err(Wait::new(WaitReason::ClassNotReady, "the class cannot be read"));
             };
-            match class.launches.as_ref().and_then(|text| text.parse::<Version>().ok()) {
+            match class.launched_version() {
                 Some(launches) if launches.skew(&expected.version, expected.compare) == Skew::Drift => {
                     futile(format!("the class would launch Kubernetes {launches}, not {}", expected.version))
                 }

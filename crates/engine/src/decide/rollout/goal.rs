@@ -23,7 +23,7 @@ use crate::{
     },
     model::{image::Published, profile::Live},
     observe::{ClassHistory, ClassState},
-    value::{FieldPath, Version, digest},
+    value::{FieldPath, digest},
 };
 
 /// Tells a goal from one that 0.1.0 stored.
@@ -83,7 +83,7 @@ pub(crate) fn of<'a>(fleet: &Fleet<'a>, claim: &'a Claim) -> String {
         };
         let version = snapshot.server.settled.as_ref().map(|version| version.numbers);
         // A class follows the server late, and a canary from before then has not run the new kubelet.
-        let launches = class.and_then(|class| class.launches.as_ref()?.parse::<Version>().ok());
+        let launches = class.and_then(ClassState::launched_version);
         images.extend(launches.filter(|launches| Some(launches.numbers) != version).map(|launches| launches.plain()));
         let checks =
             fleet.policy_of(claim).map(|policy| (&policy.spec.checks.image, &policy.spec.checks.kubernetes_version));

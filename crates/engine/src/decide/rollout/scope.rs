@@ -17,9 +17,8 @@ use super::{
 use crate::{
     decide::{judge::Judgements, verdict::Status},
     karpenter::Release,
-    model::spec::is_digest,
+    model::spec::has_hidden_key,
     observe::{Ask, Observations, Policy, Snapshot},
-    value::Segment,
 };
 
 pub(crate) struct PolicyScope<'a> {
@@ -118,8 +117,7 @@ pub(super) fn unknown_fields(snapshot: &Snapshot, scope: &PolicyScope) -> Vec<St
     let known = |path| {
         kinds.is_empty() || kinds.iter().any(|kind| snapshot.schemas.get(kind).is_none_or(|schema| schema.admits(path)))
     };
-    // The parser added those, beside the paths that the user wrote.
-    let is_hidden = |segment: &Segment| matches!(segment, Segment::Key(key) if is_digest(key));
-    let unknown = scope.policy.ignore.iter().filter(|path| !known(path) && !path.0.iter().any(is_hidden));
+    // The parser added those with a hidden key, beside the paths that the user wrote.
+    let unknown = scope.policy.ignore.iter().filter(|path| !known(path) && !has_hidden_key(path));
     unknown.map(|path| format!("checks.nodeClass.ignoreFields: no selected class has a field {path}")).collect()
 }

@@ -54,6 +54,10 @@ pub fn hides_more_than_strings(spec: &Value, redacted: &Value) -> bool {
     }
 }
 
+pub(crate) fn has_hidden_key(path: &FieldPath) -> bool {
+    path.0.iter().any(|segment| matches!(segment, Segment::Key(key) if is_digest(key)))
+}
+
 /// The path as it is in a redacted spec, if a key in it may be hidden there.
 pub(crate) fn with_keys_hidden(path: &FieldPath) -> Option<FieldPath> {
     let hidden = path.0.iter().fold(FieldPath::default(), |above, segment| match segment {
@@ -85,7 +89,7 @@ impl Redactor<'_> {
 
     fn value(&mut self, value: &Value, path: &FieldPath, label: Option<&str>, schema: Option<&Schema>) -> Value {
         // A hidden key no longer says what lies below it.
-        let is_unnamed = path.0.iter().any(|segment| matches!(segment, Segment::Key(key) if is_digest(key)));
+        let is_unnamed = has_hidden_key(path);
         match value {
             Value::String(text) if is_digest(text) => value.clone(),
             Value::String(text) if is_unnamed || !is_harmless(text, path, label, self.profile, schema) => {
