@@ -180,7 +180,7 @@ rules:
   - apiGroups: [policy]
     resources: [poddisruptionbudgets]
     verbs: [list]
-  # For other installs, so that only one acts.
+  # For `doctor` in `helm test`, which names other installs. A pod of 0.2.0 needs it to stand by during an upgrade.
   - apiGroups: [""]
     resources: [configmaps]
     resourceNames: [nodedrift]
@@ -267,6 +267,15 @@ rules:
   - apiGroups: [""]
     resources: [events]
     verbs: [list]
+  # Only the install that holds this Lease acts.
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    resourceNames: [nodedrift-cluster]
+    verbs: [get, update]
+  # RBAC cannot limit a create by name; the admission guard does.
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [create]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
@@ -418,6 +427,7 @@ spec:
       - {apiGroups: [karpenter.sh], apiVersions: ["*"], resources: [nodepools], operations: [UPDATE]}
       - {apiGroups: [""], apiVersions: [v1], resources: [nodes], operations: [UPDATE]}
       - {apiGroups: [nodedrift.dev], apiVersions: ["*"], resources: [driftpolicies], operations: [UPDATE]}
+      - {apiGroups: [coordination.k8s.io], apiVersions: [v1], resources: [leases], operations: [CREATE]}
   matchConditions:
     - name: only-nodedrift
       expression: request.userInfo.username == 'system:serviceaccount:nodedrift:nodedrift'
@@ -443,6 +453,8 @@ spec:
       message: nodedrift may not change a NodePool's template
     - expression: variables.kind != 'DriftPolicy' || variables.after.?spec == variables.before.?spec
       message: nodedrift may not change a DriftPolicy's spec
+    - expression: variables.kind != 'Lease' || variables.after.metadata.name in ['nodedrift', 'nodedrift-cluster']
+      message: nodedrift may create only its own Leases
     - expression: >-
         variables.kind != 'Node' || (
         variables.after.metadata.?labels == variables.before.metadata.?labels &&

@@ -9,6 +9,7 @@ spec:
       - {apiGroups: [karpenter.sh], apiVersions: ["*"], resources: [nodepools], operations: [UPDATE]}
       - {apiGroups: [""], apiVersions: [v1], resources: [nodes], operations: [UPDATE]}
       - {apiGroups: [nodedrift.dev], apiVersions: ["*"], resources: [driftpolicies], operations: [UPDATE]}
+      - {apiGroups: [coordination.k8s.io], apiVersions: [v1], resources: [leases], operations: [CREATE]}
   matchConditions:
     - name: only-nodedrift
       expression: request.userInfo.username == 'system:serviceaccount:{{ .Release.Namespace }}:{{ include "nodedrift.serviceAccount" . }}'
@@ -34,6 +35,8 @@ spec:
       message: nodedrift may not change a NodePool's template
     - expression: variables.kind != 'DriftPolicy' || variables.after.?spec == variables.before.?spec
       message: nodedrift may not change a DriftPolicy's spec
+    - expression: variables.kind != 'Lease' || variables.after.metadata.name in ['nodedrift', 'nodedrift-cluster']
+      message: nodedrift may create only its own Leases
     - expression: >-
         variables.kind != 'Node' || (
         variables.after.metadata.?labels == variables.before.metadata.?labels &&

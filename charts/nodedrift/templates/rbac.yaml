@@ -55,7 +55,7 @@ rules:
   - apiGroups: [policy]
     resources: [poddisruptionbudgets]
     verbs: [list]
-  # For other installs, so that only one acts.
+  # For `doctor` in `helm test`, which names other installs. A pod of 0.2.0 needs it to stand by during an upgrade.
   - apiGroups: [""]
     resources: [configmaps]
     resourceNames: [nodedrift]
@@ -108,6 +108,15 @@ rules:
   - apiGroups: [""]
     resources: [events]
     verbs: [list]
+  # Only the install that holds this Lease acts.
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    resourceNames: [nodedrift-cluster]
+    verbs: [get, update]
+  # RBAC cannot limit a create by name; the admission guard does.
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [create]
 ---
 {{ include "nodedrift.binding" (list . "-events" "default" $subjects) }}
 {{- end }}

@@ -4,12 +4,10 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail};
 use jiff::{SignedDuration, Timestamp};
-use kube::{Api, Client};
-use nodedrift_api::{Claim, GroupKind, Untyped, names};
+use kube::{Api, Client, api::ListParams};
+use nodedrift_api::{Claim, GroupKind, Text, Untyped, names};
 use nodedrift_cluster::{
-    Error, Index, Observer, Scope, Sender, Slim, Touched,
-    installs::{self, Install, Read, Stance},
-    is_held, reads, resources, within,
+    Error, Index, Observer, Scope, Sender, Slim, Touched, install_lease, is_held, reads, resources, within,
 };
 use nodedrift_engine::{
     decide::{
@@ -42,8 +40,19 @@ pub struct Session {
     /// The ConfigMap of every install that we can see, running or left over, as it was when the session opened.
     pub config_maps: Vec<ControllerConfigMap>,
     /// The same installs, where there are several, with the one that acts first.
-    pub installs: Vec<(Install, Activity)>,
+    pub installs: Vec<Install>,
     observer: Observer,
+}
+
+pub struct Install {
+    pub namespace: Text,
+    pub activity: Activity,
+    /// The namespace of the install that acts in its place.
+    pub stands_by_for: Option<String>,
+}
+
+fn stands_by_for(config_map: &ControllerConfigMap) -> Option<String> {
+    config_map.settings().acting_install.filter(|acting| *acting != *config_map.meta.namespace)
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -88,7 +97,7 @@ impl Session {
         let installs = rank(&client, &config_maps).await;
         let of = |namespace: &str| config_maps.iter().find(|config_map| *config_map.meta.namespace == *namespace);
         // A wrong `-n` must not hide a running controller.
-        let config_map = named.and_then(of).or_else(|| of(&installs.first()?.0.namespace)).or(config_maps.first());
+        let config_map = named.and_then(of).or_else(|| of(&installs.first()?.namespace)).or(config_maps.first());
         let namespace =
             config_map.map(|config_map| config_map.meta.namespace.to_string()).or_else(|| connection.namespace.clone());
 
@@ -125,7 +134,7 @@ impl Session {
         self.running = match (&snapshot.config_map, &self.namespace) {
             (Some(config_map), _) if config_map.settings().running_alone => Some(true),
             (_, Some(namespace)) => {
-                let lease = installs::lease(&self.client, namespace).await;
+                let lease = install_lease(&self.client, namespace).await;
                 lease.ok().map(|lease| lease.is_some_and(|lease| is_held(&lease, Timestamp::now())))
             }
             (_, None) => Some(false),
@@ -202,7 +211,7 @@ impl Session {
             (Some(_), Some(false)) => Some("the controller is not running, so the conditions on claims may be stale"),
             (Some(_), _) => None,
         }.map(str::to_owned));
-        if let Some(Stance::StandsBy(other)) = snapshot.config_map.as_ref().map(|ours| Install::of(ours).stance) {
+        if let Some(other) = snapshot.config_map.as_ref().and_then(stands_by_for) {
             caveats.push(format!("this install stands by for the one in namespace {other}"));
         }
         for (feed, state) in &snapshot.feeds {
@@ -237,7 +246,14 @@ impl Session {
 
 /// Looks everywhere, and in the namespace too, which may be all that we may read.
 async fn find_controllers(client: &Client, namespace: Option<&str>) -> Result<Vec<ControllerConfigMap>, Error> {
-    let all = installs::config_maps(client, Read::Latest).await;
+    // By name too, since that is what lets a role grant the list for this one ConfigMap.
+    let params = ListParams::default()
+        .labels(&format!("{}=controller", names::COMPONENT))
+        .fields(&format!("metadata.name={}", names::NODEDRIFT));
+    let api = Api::<Slim<Untyped>>::all_with(client.clone(), &resources::config_maps());
+    let all = within(Duration::from_secs(30), api.list(&params)).await;
+    let all: Result<Vec<_>, _> =
+        all.map(|all| all.into_iter().map(|found| ControllerConfigMap::read(found.view)).collect());
     let is_listed = |namespace: &&str| all.iter().flatten().any(|found| *found.meta.namespace == **namespace);
     let Some(namespace) = namespace.filter(|namespace| !is_listed(namespace)) else { return all };
     let api = Api::<Slim<Untyped>>::namespaced_with(client.clone(), namespace, &resources::config_maps());
@@ -248,23 +264,23 @@ async fn find_controllers(client: &Client, namespace: Option<&str>) -> Result<Ve
 }
 
 /// Orders the installs by how likely each is to be the one that acts. A lone one needs no ranking.
-async fn rank(client: &Client, config_maps: &[ControllerConfigMap]) -> Vec<(Install, Activity)> {
+async fn rank(client: &Client, config_maps: &[ControllerConfigMap]) -> Vec<Install> {
     let mut ranked = Vec::new();
     if config_maps.len() < 2 {
         return ranked;
     }
     for config_map in config_maps {
-        let activity = match installs::lease(client, &config_map.meta.namespace).await {
+        let activity = match install_lease(client, &config_map.meta.namespace).await {
             _ if config_map.settings().running_alone => Activity::Running,
             Ok(Some(lease)) if is_held(&lease, Timestamp::now()) => Activity::Running,
             Ok(_) => Activity::Stopped,
             Err(_) => Activity::Unknown,
         };
-        ranked.push((Install::of(config_map), activity));
+        let namespace = config_map.meta.namespace.clone();
+        ranked.push(Install { namespace, activity, stands_by_for: stands_by_for(config_map) });
     }
-    ranked.sort_by_key(|(install, activity)| {
-        let stands_by = matches!(install.stance, Stance::StandsBy(_));
-        (*activity == Activity::Stopped, stands_by, *activity, install.precedence())
+    ranked.sort_by_key(|install| {
+        (install.activity == Activity::Stopped, install.stands_by_for.is_some(), install.activity)
     });
     ranked
 }

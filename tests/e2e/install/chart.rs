@@ -219,6 +219,8 @@ async fn the_role_is_no_wider_than_it_needs_to_be() {
         "update ec2nodeclasses",
         "list configmaps",
         "get leases -n kube-system",
+        "create leases -n kube-system",
+        "update leases/another -n default",
         "list events -n kube-system",
     ];
     for what in never.into_iter().chain([cordon, evict]) {
@@ -259,6 +261,11 @@ async fn the_role_is_no_wider_than_it_needs_to_be() {
         &["template"],
     );
     patch(paths::NODES, "a", json!({"metadata": {"annotations": {"a": "b"}}})).await.unwrap();
+    let lease = cluster.file("lease.yaml", "{apiVersion: coordination.k8s.io/v1, kind: Lease, metadata: {name: a}}");
+    assert_has(
+        &attempt(&["create", "-n", "default", "--validate=false", "-f", &lease]).await.fails(),
+        &["only its own Leases"],
+    );
     cluster.add_policy("prod", json!({})).await;
     for spec in [json!({"action": "Remediate"}), json!({"paused": true})] {
         assert_has(&patch(paths::POLICIES, "prod", json!({"spec": spec})).await.unwrap_err(), &["DriftPolicy's spec"]);

@@ -6,6 +6,7 @@ use serde_json::{Value, json};
 use crate::{assert_has, cluster, controller::fleet};
 
 const SECOND: &str = "second";
+const CLUSTER_LEASES: &str = "/apis/coordination.k8s.io/v1/namespaces/default/leases";
 
 async fn second(cluster: &Cluster) -> Controller {
     cluster.install_another(SECOND).await;
@@ -35,17 +36,17 @@ async fn a_second_install_stands_by_until_the_first_is_gone() {
         );
     }
 
-    // Neither a new leader nor a new ConfigMap of the first is a reason to step in.
+    // Neither a new leader of the first nor the loss of its objects is a reason to step in.
     let successor = cluster.launcher().start().await;
     first.stop().await;
     successor.reports("nodedrift_leader 1").await;
     cluster.delete(paths::CONFIG_MAPS, "nodedrift").await;
+    cluster.delete(CLUSTER_LEASES, "nodedrift-cluster").await;
     cluster.edit_class(AKS, "default", json!({"maxPods": 50})).await;
     cluster.verdict("a", "True", "NodeClassDrift").await;
     linger(7.0).await;
     let writes = cluster.writes_of(SECOND);
-    let taken = writes.iter().filter(|write| write.code < 300).count();
-    assert!(taken == 1 && writes.iter().all(|write| write.resource == "configmaps"), "{writes:?}");
+    assert!(writes.len() == 1 && writes[0].resource == "configmaps", "{writes:?}");
     assert_eq!(second.log().matches("standing by").count(), 1);
 
     successor.stop().await;
@@ -73,37 +74,66 @@ async fn a_left_over_config_map_blocks_neither_a_reinstall_nor_the_commands() {
 }
 
 #[tokio::test]
-async fn of_two_that_act_the_older_wins_unless_the_other_never_yields() {
+async fn an_install_without_leader_election_contends_like_any_other() {
     let cluster = cluster().await;
-    let first = fleet(&cluster, &["a"]).await;
+    cluster.install_another(SECOND).await;
+    let alone = async |namespace| cluster.launcher().namespace(namespace).set("LEADER_ELECT", "false").start().await;
+    let mut first = alone("nodedrift").await;
+    first.reports("nodedrift_leader 1").await;
+    let second = alone(SECOND).await;
+    records(&cluster, SECOND, "nodedrift").await;
+
+    first.kill();
+    let restarted = alone("nodedrift").await;
+    restarted.reports("nodedrift_leader 1").await;
+    assert!(!second.leads().await && cluster.list(paths::LEASES).await.is_empty());
+}
+
+#[tokio::test]
+async fn doctor_fails_for_an_earlier_release_that_acts_in_another_namespace() {
+    let cluster = cluster().await;
+    let _first = fleet(&cluster, &["a"]).await;
     records(&cluster, "nodedrift", "nodedrift").await;
     cluster.create("/api/v1/namespaces", json!({"metadata": {"name": SECOND}})).await;
     let path = "/api/v1/namespaces/second/configmaps";
     let metadata = json!({"name": "nodedrift", "labels": {"nodedrift.dev/component": "controller"}});
     let settings = r#"{"runningAlone":true,"actingInstall":"second"}"#;
     cluster.create(path, json!({"metadata": metadata, "data": {"settings": settings}})).await;
-    linger(4.0).await;
-    assert!(first.leads().await);
     assert_has(&cluster.cli(&["doctor"]).await.exits(1), &["second acts, and so does the one in namespace nodedrift"]);
+}
 
-    // As 0.1.0 writes it.
-    let settings = r#"{"clouds":[],"inPlaceRepair":false,"runningAlone":true,"user":null}"#;
-    cluster.patch(path, "nodedrift", json!({"data": {"settings": settings}})).await;
-    records(&cluster, "nodedrift", SECOND).await;
-    assert!(!first.leads().await);
+/// A pod of 0.2.0 holds only the Lease in its namespace.
+#[tokio::test]
+async fn an_upgrade_waits_for_the_old_pod_though_the_clusters_lease_is_free() {
+    let cluster = cluster().await;
+    cluster.create(paths::LEASES, json!({"metadata": {"name": "nodedrift"}, "spec": {"holderIdentity": "old"}})).await;
+    let new = cluster.launcher().start().await;
+    for renewal in 0..4 {
+        cluster.patch(paths::LEASES, "nodedrift", json!({"spec": {"leaseTransitions": renewal}})).await;
+        linger(1.0).await;
+    }
+    assert!(cluster.writes().is_empty() && cluster.list(CLUSTER_LEASES).await.is_empty());
+    cluster.patch(paths::LEASES, "nodedrift", json!({"spec": {"holderIdentity": null}})).await;
+    new.reports("nodedrift_leader 1").await;
 }
 
 #[tokio::test]
-async fn without_the_right_to_look_it_acts_and_warns_once() {
+async fn without_the_right_to_the_clusters_lease_it_stops_and_says_why() {
     let cluster = cluster().await;
-    let roles = "/apis/rbac.authorization.k8s.io/v1/clusterroles";
-    let mut rules = cluster.get(roles, "nodedrift").await["rules"].take();
-    rules.as_array_mut().unwrap().retain(|rule| rule["resources"] != json!(["configmaps"]));
-    cluster.patch(roles, "nodedrift", json!({"rules": rules})).await;
     let controller = fleet(&cluster, &["a"]).await;
-    linger(4.0).await;
-    assert_eq!(controller.log().matches("cannot look for other installs").count(), 1);
-    assert!(!cluster.get(paths::CONFIG_MAPS, "nodedrift").await["data"].to_string().contains("actingInstall"));
+    let roles = "/apis/rbac.authorization.k8s.io/v1/namespaces/default/roles";
+    let rules = cluster.get(roles, "nodedrift-events").await["rules"].take();
+    cluster.patch(roles, "nodedrift-events", json!({"rules": [rules[0]]})).await;
+    cluster.until(paths::CONFIG_MAPS, "nodedrift", |found| found["data"].to_string().contains("refusedWrites")).await;
+    assert_has(&cluster.cli(&["doctor"]).await.exits(1), &["as to lease/nodedrift-cluster", "is forbidden"]);
+    let writes = cluster.quiet().await.len();
+    cluster.set_kubelet("a", "v1.20.0").await;
+    assert_eq!((cluster.quiet().await.len(), controller.leads().await), (writes, false));
+    assert_eq!(controller.log().matches("not acting without the Lease nodedrift-cluster").count(), 1);
+
+    cluster.patch(roles, "nodedrift-events", json!({"rules": rules})).await;
+    cluster.verdict("a", "True", "K8sVersionDrift").await;
+    cluster.until(paths::CONFIG_MAPS, "nodedrift", |found| !found["data"].to_string().contains("refusedWrites")).await;
 }
 
 async fn pauses(cluster: &Cluster) -> [bool; 2] {
@@ -136,6 +166,7 @@ async fn pause_resume_and_cleanup_heed_every_install_whichever_is_named() {
     assert_has(&refusal, &["a controller is running in namespace nodedrift"]);
     first.stop().await;
     cluster.cli(&["cleanup", "-n", SECOND]).await.exits(0);
+    assert_eq!(cluster.list(CLUSTER_LEASES).await, [Value::Null; 0]);
 }
 
 #[tokio::test]
@@ -154,6 +185,7 @@ async fn an_install_that_takes_over_inherits_the_pause() {
     let uid = cluster.get("/api/v1/namespaces/second/configmaps", "nodedrift").await["metadata"]["uid"].take();
     let is_its_copy = |pool: &Value| pool["metadata"]["annotations"].to_string().contains(uid.as_str().unwrap());
     cluster.until(paths::POOLS, "general", is_its_copy).await;
+    linger(2.0).await;
     assert_eq!(cluster.get(paths::POOLS, "general").await["metadata"]["generation"], shut["metadata"]["generation"]);
 
     cluster.cli(&["resume", "--all"]).await.exits(0);

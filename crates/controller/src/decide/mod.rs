@@ -3,4 +3,3 @@
 pub(crate) mod judging;
 mod pace;
 pub(crate) mod planning;
-pub(crate) mod role;

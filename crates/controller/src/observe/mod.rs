@@ -4,7 +4,6 @@ pub(crate) mod censuses;
 pub(crate) mod clouds;
 pub(crate) mod edits;
 pub(crate) mod freshness;
-pub(crate) mod installs;
 pub(crate) mod probes;
 pub(crate) mod queries;
 mod turn;

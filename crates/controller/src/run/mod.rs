@@ -1,7 +1,6 @@
 //! The main loop: hear, decide, act. It writes only while this replica leads.
 
 mod hear;
-mod standing;
 mod state;
 mod turn;
 
@@ -12,7 +11,7 @@ use std::{
 
 use jiff::{SignedDuration, Timestamp};
 use kube::Client;
-use nodedrift_cluster::{Index, Touched, reads};
+use nodedrift_cluster::{CLUSTER_LEASE, CLUSTER_LEASE_NAMESPACE, Index, Touched, reads};
 use nodedrift_engine::{
     act::publish,
     observe::{ControllerConfigMap, Feed, FeedState},
@@ -29,9 +28,9 @@ use self::state::Controller;
 use crate::{
     act::queue::FairQueue,
     config::Config,
-    decide::{judging::Judging, planning::Planning, role::Role},
+    decide::{judging::Judging, planning::Planning},
     http,
-    leadership::{Elector, Leadership},
+    leadership::{Elector, Leadership, Role, Term},
     observe::freshness::Freshness,
 };
 
@@ -50,10 +49,10 @@ pub async fn run(client: Client, config: Config, stop: CancellationToken) -> Res
     let address = listener.local_addr().map_err(|error| StartError::Listen(config.listen, error))?;
     info!(version = env!("CARGO_PKG_VERSION"), namespace = config.namespace, listen = %address, dry_run = config.dry_run, "starting");
 
-    let elect = config.leader_elect && !config.dry_run;
-    let elector = Elector::new(client.clone(), &config.namespace, config.identity.clone());
-    let (leadership, leaderships) = watch::channel(if elect { Leadership::None } else { Leadership::Forever });
-    let mut controller = Controller::new(client, config, leaderships);
+    let elector = (!config.dry_run).then(|| Elector::new(&client, &config));
+    let unopposed = Term { leadership: Leadership::Forever, role: Role::Acts };
+    let (elected, terms) = watch::channel(if config.dry_run { unopposed } else { Term::default() });
+    let mut controller = Controller::new(client, config, terms);
     tokio::spawn(http::serve(listener, controller.metrics.clone()));
     if stop.run_until_cancelled(controller.warm_up()).await.is_none() {
         return Ok(());
@@ -61,7 +60,7 @@ pub async fn run(client: Client, config: Config, stop: CancellationToken) -> Res
 
     // Only a replica with warm caches stands for election.
     let resign = CancellationToken::new();
-    let election = elect.then(|| tokio::spawn(elector.run(leadership, resign.clone())));
+    let election = elector.map(|elector| tokio::spawn(elector.run(elected, resign.clone())));
     stop.run_until_cancelled(controller.work()).await;
     info!("stopping");
     let _ = timeout(Duration::from_secs(2), controller.wind_down()).await;
@@ -121,8 +120,7 @@ impl Controller {
                 }
                 (node, survey) = self.prober.next() => self.on_survey(node, survey),
                 counted = self.counter.next() => self.on_censuses(counted),
-                Ok(()) = self.installs.looks.changed() => {}
-                Ok(()) = self.leaderships.changed() => {}
+                Ok(()) = self.terms.changed() => {}
                 () = self.querier.next(&mut self.observations.answers) => self.planning.soon(),
                 () = tokio::task::yield_now(), if self.leading && !self.judging.is_current() => {}
                 () = sleep_until(wake) => self.unpark(),
@@ -148,8 +146,53 @@ impl Controller {
         wake
     }
 
+    fn follow_role(&mut self) {
+        let term = Some(self.terms.borrow().clone()).filter(|term| term.leadership.is_running()).unwrap_or_default();
+        if std::mem::replace(&mut self.term, term).role == self.term.role {
+            return;
+        }
+        let acting = &mut self.index.snapshot.settings.acting_install;
+        match &self.term.role {
+            Role::Waits => {}
+            Role::Acts => *acting = Some(self.namespace.clone()),
+            Role::StandsBy(other) => {
+                warn!("standing by, because the nodedrift in namespace {other} acts on this cluster; uninstall one");
+                *acting = Some(other.clone());
+            }
+            Role::Refused(error) => warn!(
+                %error,
+                "not acting without the Lease {CLUSTER_LEASE} in namespace {CLUSTER_LEASE_NAMESPACE}; grant get, create and update on it"
+            ),
+        }
+        self.metrics.standing_by.set(matches!(self.term.role, Role::StandsBy(_)).into());
+        self.next_announcement = Instant::now();
+    }
+
+    /// An install that may not act says why in its ConfigMap, for the commands.
+    fn announce_standby(&mut self) {
+        if matches!(self.term.role, Role::Waits | Role::Acts) || Instant::now() < self.next_announcement {
+            return;
+        }
+        let snapshot = &mut self.index.snapshot;
+        snapshot.settings.refused_writes.clear();
+        if let Role::Refused(message) = &self.term.role {
+            let refused = snapshot.settings.refused_writes.entry("lease".to_owned()).or_default();
+            (refused.object, refused.cause, refused.message) =
+                (format!("lease/{CLUSTER_LEASE}"), "forbidden".to_owned(), message.clone());
+        }
+        self.writer.wake();
+        if snapshot.is_live(&Feed::ConfigMap)
+            && let Some(write) = publish(snapshot, &self.namespace)
+            && self.writer.admits(&write)
+        {
+            self.writer.send(write, self.term.leadership);
+            // Time for even a slow watch to show it, so that it is not sent twice.
+            self.next_announcement = Instant::now() + Duration::from_secs(5);
+        }
+    }
+
     fn follow_leadership(&mut self) {
-        let leading = self.role.acts();
+        let leading = self.term.role == Role::Acts;
         if leading == self.leading {
             return;
         }
@@ -181,7 +224,7 @@ impl Controller {
         let snapshot = &mut self.index.snapshot;
         if std::mem::take(&mut snapshot.settings.running_alone)
             && !self.dry_run
-            && self.role != Role::Undecided
+            && self.term.role != Role::Waits
             && let Some(write) = publish(snapshot, &self.namespace)
             && let Err(error) = self.writer.sender.send(&write).await
         {

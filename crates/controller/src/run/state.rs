@@ -21,15 +21,14 @@ use crate::{
         writer::Writer,
     },
     config::Config,
-    decide::{judging::Judging, planning::Planning, role::Role},
-    leadership::Leadership,
+    decide::{judging::Judging, planning::Planning},
+    leadership::Term,
     metrics::Metrics,
     observe::{
         censuses::Counter,
         clouds::{self, Poller},
         edits::Edits,
         freshness::Freshness,
-        installs::Installs,
         probes::Prober,
         queries::Querier,
     },
@@ -44,12 +43,11 @@ pub(super) struct Controller {
     pub settle: SignedDuration,
     pub dry_run: bool,
     pub metrics: Arc<Metrics>,
-    pub leaderships: watch::Receiver<Leadership>,
-    /// Since when this replica holds our Lease.
-    pub elected: Option<Instant>,
-    pub role: Role,
+    pub terms: watch::Receiver<Term>,
+    /// As of this turn, so that a turn never mixes two.
+    pub term: Term,
     pub next_announcement: Instant,
-    /// It holds our Lease, and this install acts.
+    /// It holds both Leases.
     pub leading: bool,
 
     pub observer: Observer,
@@ -58,7 +56,6 @@ pub(super) struct Controller {
     /// The last request for the version got no answer at all.
     pub cut_off: bool,
     pub edits: Edits,
-    pub installs: Installs,
     pub poller: Poller,
     pub querier: Querier,
     pub prober: Prober,
@@ -78,7 +75,7 @@ pub(super) struct Controller {
 }
 
 impl Controller {
-    pub fn new(client: Client, config: Config, leaderships: watch::Receiver<Leadership>) -> Self {
+    pub fn new(client: Client, config: Config, terms: watch::Receiver<Term>) -> Self {
         let mut snapshot = Snapshot::default();
         snapshot.clouds = clouds::access(&config.readers);
         snapshot.profiles = config.profiles;
@@ -107,7 +104,6 @@ impl Controller {
             index: Index::new(snapshot),
             poller: Poller::new(config.readers, config.cloud_poll, metrics.clone()),
             querier: Querier::new(config.prometheus),
-            installs: Installs::start(client.clone(), config.namespace.clone()),
             edits: Edits::new(client.clone()),
             prober: Prober::new(client.clone()),
             counter: Counter::new(client.clone()),
@@ -119,8 +115,7 @@ impl Controller {
             grace: signed(config.input_grace),
             settle: signed(config.version_settle),
             dry_run: config.dry_run,
-            elected: None,
-            role: Role::Undecided,
+            term: Term::default(),
             next_announcement: Instant::now(),
             next_source: Source::Plan,
             leading: false,
@@ -131,7 +126,7 @@ impl Controller {
             queue: FairQueue::default(),
             client,
             metrics,
-            leaderships,
+            terms,
             versions,
         }
     }

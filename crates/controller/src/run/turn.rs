@@ -120,7 +120,7 @@ impl Controller {
     }
 
     pub(super) fn act(&mut self) {
-        let leadership = *self.leaderships.borrow();
+        let leadership = self.term.leadership;
         if !self.leading {
             return;
         }

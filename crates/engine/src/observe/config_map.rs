@@ -37,7 +37,7 @@ pub struct Settings {
     pub running_alone: bool,
     /// Who it is to the API server, so that `doctor` can try its permissions.
     pub user: Option<String>,
-    /// The namespace of the install that acts: its own, unless it stands by. One that never yields has none.
+    /// The namespace of the install that acts: its own, unless it stands by.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub acting_install: Option<String>,
     /// One example for each purpose whose writes do not get through.

@@ -8,7 +8,7 @@ use jiff::Timestamp;
 use k8s_openapi::api::coordination::v1::Lease;
 use kube::{Api, Client, api::DeleteParams};
 use nodedrift_api::{GroupKind, names};
-use nodedrift_cluster::{LEASE_SECONDS, installs, is_held, within};
+use nodedrift_cluster::{CLUSTER_LEASE, CLUSTER_LEASE_NAMESPACE, LEASE_SECONDS, install_lease, is_held, within};
 use nodedrift_engine::{
     commands::cleanup,
     observe::Feed,
@@ -18,7 +18,7 @@ use nodedrift_engine::{
 use crate::{
     connection::Connection,
     output,
-    session::{Activity, Mode, Session},
+    session::{Activity, Install, Mode, Session},
 };
 
 #[derive(clap::Args)]
@@ -49,7 +49,7 @@ async fn outwait_lease(client: &Client, namespace: &str) {
     // A leader would have renewed it by then.
     const QUIET_SECONDS: u8 = 3;
     let held = async || {
-        let lease = installs::lease(client, namespace).await.ok()??;
+        let lease = install_lease(client, namespace).await.ok()??;
         is_held(&lease, Timestamp::now()).then_some(lease.spec)
     };
     let Some(first) = held().await else { return };
@@ -88,14 +88,14 @@ pub async fn run(args: Args, connection: &Connection) -> Result<()> {
         args.force || !session.blind,
         "you may not list ConfigMaps, so a controller may be running; name its namespace with --namespace"
     );
-    let is_running = |(_, activity): &(_, Activity)| *activity == Activity::Running;
+    let is_running = |install: &Install| install.activity == Activity::Running;
     if !args.force && (session.running == Some(true) || session.installs.iter().any(is_running)) {
         let namespaces = session.config_maps.iter().map(|config_map| &config_map.meta.namespace);
         join_all(namespaces.map(|namespace| outwait_lease(&session.client, namespace))).await;
         session = open(connection).await?;
     }
-    let active = session.installs.iter().find(|(_, activity)| *activity != Activity::Stopped);
-    if let Some((install, _)) = active
+    let active = session.installs.iter().find(|install| install.activity != Activity::Stopped);
+    if let Some(install) = active
         && !args.force
     {
         bail!(
@@ -140,10 +140,13 @@ pub async fn run(args: Args, connection: &Connection) -> Result<()> {
 /// Last, since these are how a second run finds the rest.
 async fn finish(session: &Session) -> Result<()> {
     let Ok(config_map) = session.config_map() else { return Ok(()) };
-    let leases = Api::<Lease>::namespaced(session.client.clone(), &config_map.meta.namespace);
-    match within(Duration::from_secs(10), leases.delete(names::NODEDRIFT, &DeleteParams::default())).await {
-        Err(error) if error.code() != Some(404) => return Err(error.into()),
-        _ => {}
+    for (namespace, name) in [(CLUSTER_LEASE_NAMESPACE, CLUSTER_LEASE), (&config_map.meta.namespace, names::NODEDRIFT)]
+    {
+        let leases = Api::<Lease>::namespaced(session.client.clone(), namespace);
+        match within(Duration::from_secs(10), leases.delete(name, &DeleteParams::default())).await {
+            Err(error) if error.code() != Some(404) => return Err(error.into()),
+            _ => {}
+        }
     }
     session
         .sender(false)

@@ -11,7 +11,6 @@ use anyhow::Result;
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use nodedrift_api::{GroupKind, Text, names, policy::Action};
-use nodedrift_cluster::installs::Stance;
 use nodedrift_engine::{
     commands::{
         outcome::{self, RolloutOutcome},
@@ -136,13 +135,13 @@ fn installs(report: &mut Report, session: &Session) {
         return;
     }
     let mut acting = None;
-    for (install, activity) in &session.installs {
+    for install in &session.installs {
         let which = format!("the install in namespace {}", install.namespace);
-        match (activity, &install.stance, acting) {
+        match (install.activity, &install.stands_by_for, acting) {
             (Activity::Stopped, ..) => report.warn(&format!(
                 "{which} is not running; if it was uninstalled, delete the ConfigMap and Lease `nodedrift` there"
             )),
-            (_, Stance::StandsBy(other), _) => {
+            (_, Some(other), _) => {
                 report.warn(&format!("{which} stands by for the one in namespace {other}; uninstall one of them"));
             }
             (Activity::Unknown, ..) => report.warn(&format!("{which} acts if it runs, but you cannot read its Lease")),
