@@ -48,7 +48,7 @@ pub fn feed_of(target: &Target) -> Option<Feed> {
 
 /// Conditions go out by the thousand, and the watch brings each claim back anyway.
 pub fn is_left_to_watch(write: &Write) -> bool {
-    write.purpose == Purpose::Condition
+    matches!(write.purpose, Purpose::Condition | Purpose::Contest)
 }
 
 impl Sender {

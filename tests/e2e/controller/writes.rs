@@ -142,7 +142,9 @@ async fn after_three_removals_drifted_is_left_to_whoever_removes_it() {
     let cluster = cluster().await;
     let controller = fleet(&cluster, &["a"]).await;
     cluster.set_kubelet("a", "v1.20.0").await;
-    for _ in 0..3 {
+    // Removals count however far apart they are.
+    for pause in [0.0, 0.0, 6.0] {
+        linger(pause).await;
         let claim = cluster.until(paths::CLAIMS, "a", |claim| condition(claim, "Drifted").is_object()).await;
         let kept: Vec<_> = claim["status"]["conditions"]
             .as_array()

@@ -246,7 +246,6 @@ impl Backoffs {
 
     /// Forgets failures that were never tried again, because the write is no longer wanted.
     pub fn sweep(&mut self, is_in_flight: impl Fn(&Target) -> bool, now: Instant) {
-        self.repeats.sweep(now);
         self.objects.retain(|key, backoff| match (backoff.turn, &backoff.refusal) {
             (Turn::At(_), _) => true,
             _ if is_in_flight(&key.0) => true,

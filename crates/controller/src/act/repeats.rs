@@ -1,6 +1,7 @@
 //! Notices writes that are accepted and do not last: the same one is wanted again and again, each time at once.
 //!
-//! One that is undone now and then, as a gate is by a GitOps sync, never adds up to that.
+//! One that is undone now and then, as a gate is by a GitOps sync, never adds up to that. But every
+//! [`Purpose::Contest`] counts, however late it comes: nothing is gained by answering those for ever.
 
 use std::{collections::HashMap, time::Duration};
 
@@ -28,6 +29,7 @@ struct Series {
 impl Series {
     fn is_running(&self, purpose: Purpose, busy_at: Option<Instant>, now: Instant) -> bool {
         match busy_at {
+            _ if purpose == Purpose::Contest => true,
             // A gate never stands in the queue.
             _ if purpose == Purpose::Gate => now < self.since + GATE_AT_ONCE,
             Some(busy_at) => now < busy_at.clamp(self.since, self.since + LONGEST_QUEUE) + AT_ONCE,
@@ -48,6 +50,11 @@ fn repeats_by_design(write: &Write) -> bool {
     matches!((&write.op, write.purpose), (Op::Evict { .. } | Op::Delete { .. }, _) | (Op::Patch(_), Purpose::Gate))
 }
 
+fn content_of(write: &Write) -> u64 {
+    // Contests differ only in their times and positions.
+    if write.purpose == Purpose::Contest { 0 } else { fingerprint(&write.op) }
+}
+
 impl Repeats {
     /// Returns whether the object's last writes for this purpose may still be getting undone.
     pub fn accepted(&mut self, write: &Write, now: Instant) -> bool {
@@ -55,8 +62,9 @@ impl Repeats {
         if repeats_by_design(write) {
             return self.has(&key);
         }
-        let content = fingerprint(&write.op);
-        let new = || Series { content, accepted: 0, answered: 0, since: now };
+        // The first contest already answers a write that was undone.
+        let (content, accepted) = (content_of(write), (write.purpose == Purpose::Contest).into());
+        let new = || Series { content, accepted, answered: 0, since: now };
         let series = self.series.entry(key).or_insert_with(new);
         if series.content != content || !series.is_running(write.purpose, self.busy_at, now) {
             *series = new();
@@ -71,7 +79,7 @@ impl Repeats {
         let is_undone = series.accepted >= MOST
             && series.answered < series.accepted
             && series.is_running(write.purpose, self.busy_at, now)
-            && series.content == fingerprint(&write.op);
+            && series.content == content_of(write);
         if is_undone {
             series.answered = series.accepted;
         }
@@ -85,12 +93,18 @@ impl Repeats {
         }
     }
 
+    /// Whether [`Self::take_undone`] has said yes.
+    pub fn was_undone(&self, key: &(Target, Purpose)) -> bool {
+        self.series.get(key).is_some_and(|series| series.answered > 0)
+    }
+
     pub fn has(&self, key: &(Target, Purpose)) -> bool {
         self.series.contains_key(key)
     }
 
-    pub fn sweep(&mut self, now: Instant) {
-        self.series.retain(|(_, purpose), series| series.is_running(*purpose, self.busy_at, now));
+    pub fn sweep(&mut self, is_gone: impl Fn(&Target) -> bool, now: Instant) {
+        self.series
+            .retain(|(target, purpose), series| series.is_running(*purpose, self.busy_at, now) && !is_gone(target));
         // A first start leaves room for two writes to every claim.
         self.series.shrink_to(self.series.len() * 2);
     }

@@ -91,6 +91,15 @@ impl Writer {
         admits
     }
 
+    /// Whether this is the contest that we give up on. It says so once.
+    pub fn concedes(&mut self, write: &Write) -> bool {
+        write.purpose == Purpose::Contest && self.backoffs.repeats.take_undone(write, Instant::now())
+    }
+
+    pub fn has_conceded(&self, claim: &Text) -> bool {
+        self.backoffs.repeats.was_undone(&(Target::Claim(claim.clone()), Purpose::Contest))
+    }
+
     /// Whether the last try of this write was refused.
     pub fn is_retry(&self, write: &Write) -> bool {
         self.backoffs.is_retry(write)
@@ -210,6 +219,8 @@ impl Writer {
     pub fn sweep(&mut self, snapshot: &Snapshot) {
         self.unechoed
             .retain(|name, version| snapshot.claims.get(name).is_some_and(|claim| claim.meta.version == *version));
+        let is_gone = |target: &Target| matches!(target, Target::Claim(name) if snapshot.claims.get(name).is_none());
+        self.backoffs.repeats.sweep(is_gone, Instant::now());
         self.backoffs.sweep(|target| self.in_flight.contains(target), Instant::now());
     }
 

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use foldhash::{HashMap, HashSet};
+use foldhash::HashSet;
 use jiff::{SignedDuration, Timestamp};
 use nodedrift_api::{Claim, ClassRef, GroupKind, Text};
 use nodedrift_cluster::Touched;
@@ -14,19 +14,8 @@ use nodedrift_engine::{
     decide::{Grace, Judgement, Judgements, judge},
     model::cloud::{Query, Reading},
     observe::Snapshot,
-    write::{Event, EventReason, Write},
+    write::{Purpose, Write},
 };
-use tracing::warn;
-
-/// How often `Drifted` may be set or removed under us before we leave it to whoever does that.
-const MOST_REMOVALS: u8 = 3;
-
-#[derive(Default)]
-struct Fight {
-    removals: u8,
-    /// The claim's version at the last removal, so that each counts once.
-    version: u64,
-}
 
 #[derive(Default)]
 pub(crate) struct Judging {
@@ -37,8 +26,6 @@ pub(crate) struct Judging {
     classes: HashSet<ClassRef>,
     everything: bool,
     next_recheck: Option<Timestamp>,
-    /// By claim UID.
-    fights: HashMap<Text, Fight>,
 }
 
 pub(crate) fn needs_write(snapshot: &Snapshot, claim: &Claim, judgement: Option<&Judgement>) -> bool {
@@ -99,8 +86,6 @@ impl Judging {
         }
         if std::mem::take(&mut self.everything) {
             self.dirty.extend(snapshot.claims.keys().chain(self.judgements.keys()).cloned());
-            let uids: HashSet<_> = snapshot.claims.values().map(|claim| &claim.meta.uid).collect();
-            self.fights.retain(|uid, _| uids.contains(uid));
         }
         let (nodes, classes) = (std::mem::take(&mut self.nodes), std::mem::take(&mut self.classes));
         if nodes.is_empty() && classes.is_empty() {
@@ -145,36 +130,21 @@ impl Judging {
     }
 
     /// What the claim needs written, the stamp first.
-    pub fn writes(&mut self, snapshot: &Snapshot, claim: &Claim) -> impl Iterator<Item = Write> + use<> {
+    pub fn writes(
+        &self,
+        snapshot: &Snapshot,
+        claim: &Claim,
+        drifted: DriftedOwner,
+    ) -> impl Iterator<Item = Write> + use<> {
         let (judgement, now) = (self.judgements.get(&claim.meta.name), Timestamp::now());
-        let lost = |fights: &HashMap<Text, Fight>| {
-            fights.get(&claim.meta.uid).is_some_and(|fight| fight.removals >= MOST_REMOVALS)
-        };
-        let drifted = if lost(&self.fights) { DriftedOwner::Theirs } else { DriftedOwner::on(snapshot, claim) };
         let mut conditions = conditions::write(claim, judgement, drifted, now);
-
         // Our own condition is right and `Drifted` is not, so somebody else has been at it.
-        if drifted == DriftedOwner::Ours
-            && conditions.is_some()
+        if let Some(write) = &mut conditions
+            && drifted == DriftedOwner::Ours
             && conditions::write(claim, judgement, DriftedOwner::Undecided, now).is_none()
         {
-            let fight = self.fights.entry(claim.meta.uid.clone()).or_default();
-            fight.removals += u8::from(std::mem::replace(&mut fight.version, claim.meta.version) != claim.meta.version);
-            if fight.removals >= MOST_REMOVALS {
-                warn!(claim = %claim.meta.name, "{CONTESTED}");
-                conditions = None;
-            }
+            write.purpose = Purpose::Contest;
         }
         stamp::write(snapshot, claim).into_iter().chain(conditions)
     }
-
-    /// The Event for a claim on which we have just given up, once.
-    pub fn take_defeat(&mut self, claim: &Claim) -> Option<Event> {
-        let fight = self.fights.get_mut(&claim.meta.uid).filter(|fight| fight.removals == MOST_REMOVALS)?;
-        fight.removals += 1;
-        Some(Event::warning(EventReason::DriftedContested, CONTESTED))
-    }
 }
-
-const CONTESTED: &str =
-    "another controller keeps changing the Drifted condition, so only nodedrift.dev/Drifted is kept on this claim";

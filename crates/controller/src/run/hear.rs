@@ -198,14 +198,16 @@ impl Controller {
                 .into_iter()
                 .for_each(|event| self.record_event(&write.target, uid.as_ref(), write.purpose, event));
         }
-        if let (Target::Claim(name), Purpose::Condition | Purpose::Stamp) = (&write.target, write.purpose) {
+        if let (Target::Claim(name), Purpose::Condition | Purpose::Contest | Purpose::Stamp) =
+            (&write.target, write.purpose)
+        {
             self.freshness.wrote(name, version);
         }
         let touched = match feed.zip(object) {
             Some((feed, object)) if is_patch => self.index.fold(&feed, object, Timestamp::now()),
             _ => Touched::Nothing,
         };
-        if !matches!(write.purpose, Purpose::Condition | Purpose::Stamp) {
+        if !matches!(write.purpose, Purpose::Condition | Purpose::Contest | Purpose::Stamp) {
             self.touch(touched);
             if write.purpose == Purpose::Ledger && answer.is_some() {
                 self.planning.on_ledger_stored(&write.target);

@@ -7,6 +7,7 @@ use k8s_openapi::api::core::v1::ObjectReference;
 use nodedrift_api::Text;
 use nodedrift_cluster::Touched;
 use nodedrift_engine::{
+    act::conditions::DriftedOwner,
     observe::Feed,
     write::{Event, EventReason, Purpose, Target, Write},
 };
@@ -23,6 +24,9 @@ use crate::{
     leadership::Leadership,
     metrics::FleetGauges,
 };
+
+const CONTESTED: &str =
+    "another controller keeps changing the Drifted condition, so only nodedrift.dev/Drifted is kept on this claim";
 
 impl Controller {
     pub(super) fn decide(&mut self) {
@@ -160,7 +164,12 @@ impl Controller {
         if awaits_edit || self.judging.is_dirty(name) || self.writer.awaits_echo(claim) || self.freshness.parks(claim) {
             return;
         }
-        let write = self.judging.writes(&self.index.snapshot, claim).find(|write| self.writer.admits(write));
+        let snapshot = &self.index.snapshot;
+        let drifted =
+            if self.writer.has_conceded(name) { DriftedOwner::Theirs } else { DriftedOwner::on(snapshot, claim) };
+        let mut writes: Vec<_> = self.judging.writes(snapshot, claim, drifted).collect();
+        let conceded = writes.pop_if(|write| self.writer.concedes(write));
+        let write = writes.into_iter().find(|write| self.writer.admits(write));
         if let Some(write) = write
             && self.freshness.admit(&self.index, claim)
         {
@@ -168,11 +177,9 @@ impl Controller {
             self.writer.send(write, leadership);
             self.next_source = Source::Plan;
         }
-        if let Some(event) = self.judging.take_defeat(claim)
-            && !self.dry_run
-        {
-            let uid = claim.meta.uid.clone();
-            self.record_event(&Target::Claim(name.clone()), Some(&uid), Purpose::Contest, event);
+        if let Some(Write { target, purpose, .. }) = conceded {
+            let (uid, event) = (claim.meta.uid.clone(), Event::warning(EventReason::DriftedContested, CONTESTED));
+            self.record_event(&target, Some(&uid), purpose, event);
         }
     }
 

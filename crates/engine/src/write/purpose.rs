@@ -9,7 +9,7 @@ pub enum Purpose {
     Revision,
     Publish,
     Adopt,
-    /// No write: only the Event that says that we have left `Drifted` to another controller.
+    /// Puts `Drifted` right after another controller has changed it.
     Contest,
     // Rollouts.
     Ledger,
