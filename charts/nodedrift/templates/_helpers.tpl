@@ -29,13 +29,6 @@ metadata:
 {{ .Values.serviceAccount.name | default (include "nodedrift.name" .) }}
 {{- end }}
 
-{{/* With its defaults, which `helm upgrade --reuse-values` from 0.1.0 does not bring. */}}
-{{- define "nodedrift.prometheus" -}}
-{{- $values := deepCopy (.Values.prometheus | default dict) }}
-{{- if not (hasKey $values "tokenKey") }}{{ $_ := set $values "tokenKey" "token" }}{{ end }}
-{{- toYaml $values }}
-{{- end }}
-
 {{/* Takes a list: the root and the verbs. */}}
 {{- define "nodedrift.classRules" -}}
 {{- $known := list

@@ -1,5 +1,5 @@
 {{- $azure := .Values.azure }}
-{{- $prometheus := include "nodedrift.prometheus" . | fromYaml }}
+{{- $prometheus := .Values.prometheus | default dict }}
 {{- if and $prometheus.existingSecret (not (and $prometheus.url (or $prometheus.tokenKey $prometheus.caKey))) }}
 {{- fail "prometheus.existingSecret needs prometheus.url, and prometheus.tokenKey or prometheus.caKey" }}
 {{- end }}

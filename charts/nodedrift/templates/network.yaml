@@ -29,7 +29,7 @@ spec:
         {{- if .Values.azure.managedIdentity.enabled }}
         - {port: 80}
         {{- end }}
-        {{- with (include "nodedrift.prometheus" . | fromYaml).url }}
+        {{- with (.Values.prometheus).url }}
         {{- $url := urlParse . }}
         - {port: {{ regexFind ":[0-9]+$" $url.host | trimPrefix ":" | default (eq $url.scheme "https" | ternary 443 80) }}}
         {{- end }}

@@ -212,8 +212,7 @@ fn where_a_status_cannot_say_what_would_launch_the_providers_word_is_repeated() 
 #[test]
 fn a_kind_that_gains_its_profile_keeps_every_real_edit_and_invents_none() {
     for (kind, case) in cases() {
-        let without =
-            Profile { group: kind.0.into(), kind: kind.1.into(), guess_sensitive: true, ..Profile::default() };
+        let without = Profile { group: kind.0.into(), kind: kind.1.into(), ..Profile::default() };
         let edits = [(json!({}), vec![]), (case["same"].clone(), vec![])];
         for (edit, drifted) in edits.into_iter().chain(case.get("edit").map(|edit| (edit.clone(), field_of(edit)))) {
             for is_seen_before in [true, false] {
@@ -294,4 +293,13 @@ fn a_missing_aks_class_hides_an_old_kubelet_only_if_its_crd_can_pin() {
         world.set_kubelet("a", "v1.33.5");
         assert_eq!(world.lasting("a").reason(), reason);
     }
+}
+
+#[test]
+fn a_key_that_0_1_0_published_still_opens_but_is_refused_in_a_users_profile() {
+    let stored = json!({"group": "g", "kind": "K", "ignore": ["owner"], "guessSensitive": true});
+    let opened: Profile = serde_json::from_value(stored.clone()).unwrap();
+    assert_eq!(Ok(opened), Profile::parse("{group: g, kind: K, ignore: [owner]}"));
+    assert!(Profile::parse(&stored.to_string()).unwrap_err().contains("guessSensitive"));
+    assert!(serde_json::from_value::<Profile>(json!({"group": "g", "kind": "K", "later": 1})).is_err());
 }

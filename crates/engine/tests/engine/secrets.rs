@@ -217,7 +217,7 @@ fn the_crd_and_the_profile_vouch_for_the_rest() {
         sensitive_strings(&spec, &Profile::parse(&format!("{{group: g, kind: K, {rules}}}")).unwrap(), &schema)
     };
     let sorted = |mut strings: Vec<String>| (strings.sort(), strings).1;
-    assert_eq!(sorted(with("guessSensitive: false")), ["b c", "d", "hello there", "odd"]);
+    assert_eq!(sorted(with("")), ["b c", "d", "hello there", "odd"]);
     assert_eq!(sorted(with("harmless: [motd, vars]")), ["d", "odd"]);
     assert_eq!(sorted(with("harmless: [motd, vars.*, other], sensitive: [motd, tokens]")), ["hello there", "required"]);
 }

@@ -13,7 +13,7 @@ use crate::value::{FieldPath, digest};
 const SCHEME: &str = "v1";
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
-#[serde(rename_all = "camelCase", deny_unknown_fields)]
+#[serde(remote = "Self", rename_all = "camelCase", deny_unknown_fields)]
 pub struct Profile {
     pub group: String,
     pub kind: String,
@@ -41,9 +41,6 @@ pub struct Profile {
     /// Strings here are known to be harmless, whatever they look like.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub harmless: Vec<FieldPath>,
-    /// Has no effect, since every kind now hides what is not known to be harmless. Profiles for 0.1.0 may set it.
-    #[serde(default, skip_serializing)]
-    pub guess_sensitive: bool,
     #[serde(default)]
     pub secret_refs: Vec<FieldPath>,
     #[serde(default)]
@@ -89,7 +86,9 @@ impl Profile {
     /// The error names the line and the cause.
     pub fn parse(yaml: &str) -> Result<Self, String> {
         let options = serde_saphyr::options! { with_snippet: false };
-        let profile: Self = serde_saphyr::from_str_with_options(yaml, options).map_err(|error| error.to_string())?;
+        let profile =
+            serde_saphyr::with_deserializer_from_str_with_options(yaml, options, |yaml| Self::deserialize(yaml))
+                .map_err(|error| error.to_string())?;
         if profile.group.is_empty() || profile.kind.is_empty() {
             return Err("group and kind must not be empty".to_owned());
         }

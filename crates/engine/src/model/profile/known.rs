@@ -45,7 +45,7 @@ impl Profiles {
         });
         let mut known = PARSED.clone();
         for mut profile in extra {
-            // The checks rely on reading some of these, and a profile for 0.1.0 lists none.
+            // The checks rely on reading some of these, and a user's profile may list none.
             let inherited = PARSED.get(&profile.group_kind()).into_iter().flat_map(|replaced| &replaced.harmless);
             let inherited: Vec<_> = inherited.filter(|path| !profile.harmless.contains(path)).cloned().collect();
             profile.harmless.extend(inherited);

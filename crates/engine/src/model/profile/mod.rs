@@ -4,6 +4,7 @@ mod defaults;
 mod definition;
 mod known;
 mod launch;
+mod stored;
 
 pub use defaults::{ConditionalDefault, Defaults};
 pub use definition::{Implied, Live, Profile, ProviderHashRule};
