@@ -253,9 +253,7 @@ impl Bed {
             let verdicts = claims.iter().map(|claim| {
                 let (name, ours) = (name_of(claim), condition(claim, OURS));
                 let wanted = if truth.is_drifted(name) == Some(true) { "True" } else { "False" };
-                // Karpenter may launch within moments of an edit.
-                let may_be_missed = truth.may_be_missed(name) || truth.is_drifted(name).is_none();
-                let missed = ours["reason"] == "BaselineUnknown" && may_be_missed;
+                let missed = ours["reason"] == "BaselineUnknown" && truth.may_be_missed(name);
                 holds(is_stamped(claim) && (ours["status"] == wanted || missed), format_args!("{name} is {ours}"))
                     .map(|()| (name.to_owned(), ours["reason"].clone()))
             });

@@ -12,5 +12,6 @@ mod metrics;
 mod observe;
 mod run;
 
+pub use act::queue::FairQueue;
 pub use config::Config;
 pub use run::{StartError, run};

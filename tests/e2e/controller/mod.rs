@@ -3,6 +3,7 @@
 mod classes;
 mod equivalents;
 mod lifecycle;
+mod queue;
 mod refusals;
 mod secrets;
 mod writes;

@@ -189,15 +189,10 @@ async fn refused_writes_are_retried_slowly_and_go_through_in_the_end() {
     let controller = fleet(&cluster, &["a"]).await;
     cluster.deny_writes("karpenter.sh", &["nodeclaims/status"]).await;
     cluster.set_kubelet("a", "v1.20.0").await;
-    let refused = || cluster.writes().iter().filter(|write| write.code >= 400).count();
-    eventually(async || holds(refused() >= 3, "it has not tried three times")).await;
-    assert_has(
-        &controller.fetch("/metrics").await.unwrap(),
-        &[r#"writes_total{purpose="condition",result="refused"}"#],
-    );
+    controller.reports(r#"nodedrift_writes_total{purpose="condition",result="refused"} 3"#).await;
     cluster.allow_writes().await;
     cluster.verdict("a", "True", "K8sVersionDrift").await;
-    assert!(refused() < 10);
+    assert!(cluster.writes().iter().filter(|write| write.code >= 400).count() < 10);
     assert_eq!(controller.log().matches("denied by the test").count(), 1);
 }
 

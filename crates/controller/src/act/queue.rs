@@ -13,7 +13,7 @@ pub(crate) enum Source {
 }
 
 #[derive(Default)]
-pub(crate) struct FairQueue {
+pub struct FairQueue {
     lanes: VecDeque<(ClassRef, VecDeque<Text>)>,
     queued: HashSet<Text>,
 }
@@ -45,5 +45,9 @@ impl FairQueue {
 
     pub fn len(&self) -> usize {
         self.queued.len()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.queued.is_empty()
     }
 }

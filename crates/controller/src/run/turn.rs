@@ -132,7 +132,7 @@ impl Controller {
         // A few writes per wake-up cost much less than one each.
         let bulk = if self.writer.in_flight() <= MOST_IN_BULK / 2 { MOST_IN_BULK } else { 0 };
         while self.writer.has_room() {
-            let has_claims = self.queue.len() > 0
+            let has_claims = !self.queue.is_empty()
                 && self.index.snapshot.is_live(&Feed::Claims)
                 && (!self.queue.is_next_in_bulk() || self.writer.in_flight() < bulk);
             let goes_next = |write: &mut Write| {
