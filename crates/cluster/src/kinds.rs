@@ -55,12 +55,20 @@ pub async fn discover(client: &Client, kind: &GroupKind, version: Option<&str>) 
     let wanted = versions.filter(|served| version.is_none_or(|wanted| wanted == *served));
     let mut resources = wanted.flat_map(|version| group.versioned_resources(version)).map(|(resource, _)| resource);
     let Some(resource) = resources.find(|resource| *resource.kind == *kind.kind) else { return Ok(None) };
-    describe(client, resource).await.map(Some)
+    if let Some(served) = from_crd(client, &resource).await? {
+        return Ok(Some(served));
+    }
+    let schema = schema_of(&from_openapi(client, &resource).await?);
+    Ok(Some(Served { resource, schema, columns: Vec::new(), generation: None }))
 }
 
-/// Reads JSON, so that the CRD and the OpenAPI document are read in the same way.
-pub(crate) async fn describe(client: &Client, resource: ApiResource) -> Result<Served, Error> {
-    let ApiResource { group, version, plural, .. } = &resource;
+fn schema_of(object: &Value) -> Arc<Schema> {
+    Arc::new(Schema::new(&object["properties"]["spec"]))
+}
+
+/// `None` if we may not read the CRD. It is read as JSON, in the same way as the OpenAPI document.
+pub(crate) async fn from_crd(client: &Client, resource: &ApiResource) -> Result<Option<Served>, Error> {
+    let ApiResource { group, version, plural, .. } = resource;
     let crds = Api::<DynamicObject>::all_with(client.clone(), &ApiResource::erase::<CustomResourceDefinition>(&()));
     let (object, columns, generation) = match within(TIMEOUT, crds.get_opt(&format!("{plural}.{group}"))).await {
         Ok(None) => Default::default(),
@@ -70,10 +78,10 @@ pub(crate) async fn describe(client: &Client, resource: ApiResource) -> Result<S
             let columns = list(&served["additionalPrinterColumns"]).filter_map(|column| column["name"].as_str());
             (served["schema"]["openAPIV3Schema"].clone(), columns.map(str::to_owned).collect(), crd.metadata.generation)
         }
-        Err(error) if error.code() == Some(403) => (from_openapi(client, &resource).await?, Vec::new(), None),
+        Err(error) if error.code() == Some(403) => return Ok(None),
         Err(error) => return Err(error),
     };
-    Ok(Served { resource, schema: Arc::new(Schema::new(&object["properties"]["spec"])), columns, generation })
+    Ok(Some(Served { resource: resource.clone(), schema: schema_of(&object), columns, generation }))
 }
 
 /// Every user may read the OpenAPI document, but it trails the CRD by a moment. kube has no call for it.

@@ -28,7 +28,7 @@ use tracing::{debug, warn};
 use crate::{
     error::Error,
     feed::{FeedEvent, Source, Update},
-    kinds::{Served, describe, discover},
+    kinds::{Served, discover, from_crd},
     resources,
     scope::Scope,
 };
@@ -222,9 +222,10 @@ async fn read_karpenter(
     if *kind != GroupKind::pool() {
         return Ok(None.into());
     }
-    let claims = describe(&source.client, resources::claims()).await?;
-    source.send(FeedEvent::Karpenter(Release::of_columns(&claims.columns))).await;
-    Ok(Some(async move { schema_changed(&mut crds, &claims).await }).into())
+    let claims = from_crd(&source.client, &resources::claims()).await?;
+    let release = claims.as_ref().map_or(Release::Unknown, |claims| Release::of_columns(&claims.columns));
+    source.send(FeedEvent::Karpenter(release)).await;
+    Ok(claims.map(|claims| async move { schema_changed(&mut crds, &claims).await }).into())
 }
 
 /// A new default shows on existing objects with no event, so the list and the schema are read together.
