@@ -41,6 +41,7 @@ fn every_form_reads_like_the_clean_file() {
     for bytes in texts.map(String::into_bytes).into_iter().chain(encodings) {
         assert_eq!(read(&bytes), Ok(vec![object.clone()]), "{}", String::from_utf8_lossy(&bytes));
     }
+    assert_eq!(read(format!("---\n{CLEAN}").repeat(1_100)), Ok(vec![object.clone(); 1_100]));
     for twice in [format!("{object}\n{object:#}"), format!("\u{feff}{CLEAN}\u{feff}---\n{CLEAN}")] {
         assert_eq!(read(twice), Ok(vec![object.clone(); 2]));
     }
@@ -65,6 +66,9 @@ fn a_wrong_file_is_named_with_line_and_cause_and_is_not_quoted() {
         (CLEAN.replacen(' ', "\u{a0}", 1).into_bytes(), &["line 1 has a no-break space"]),
         (format!("```yaml\n{CLEAN}```\n").into_bytes(), &["line 1 is a Markdown fence"]),
         (b"// hush\n{\n  \"kind\": \"A\"\n}".to_vec(), &["line 1 is a // comment"]),
+        (b"kind: A\n? [hush, b]\n: c".to_vec(), &["in.yaml", "line 2"]),
+        (b"kind: A\ntoken: *hush\n".to_vec(), &["alias", "line 2"]),
+        (b"kind: A\ntoken: !!int hush\n".to_vec(), &["line 2"]),
         (b"# nothing\n".to_vec(), &["no objects"]),
         (("a: ".to_owned() + &"[".repeat(100) + &"]".repeat(100)).into_bytes(), &["in.yaml", "nested deeper than"]),
         (("{\"a\":".repeat(100) + "1" + &"}".repeat(100)).into_bytes(), &["in.yaml", "nested deeper than"]),
@@ -92,24 +96,14 @@ fn small_maps(count: usize) -> String {
 
 #[test]
 fn what_would_take_too_much_memory_is_refused_by_name() {
-    let keys = |count| (0..count).map(|key| format!("\"{key}\": 1")).collect::<Vec<_>>().join(",");
     let long = |bytes| format!("\"{}\"", "x".repeat(bytes));
     let repeated = format!("---\napiVersion: v1\nkind: A\na: &a {}\nb: [{}]\n", long(10_000), "*a,".repeat(100));
     for (text, complaint) in [
-        (pool(&small_maps(5_000)), "the NodePool has more than the limit of 25000 values"),
-        (pool(&small_maps(4_000)).repeat(11), "have more than the limit of 250000 values"),
         (pool(&long(2 << 20)), "the NodePool is over the limit of 1536 KiB"),
         (pool(&long(1 << 20)).repeat(8), "are over the limit of 8 MiB"),
-        (pool("{}").repeat(2_001), "are more than the limit of 2000"),
-        (pool("{}").repeat(100_001), "custom resources are over the limit of 100000 objects"),
-        (pool(&format!("{{{}}}", keys(200_001))), "a map has more than the limit of 200000 keys"),
-        (format!("<<: {{{}}}", keys(5_001)), "merge keys hold more than the limit of 10000 values"),
-        (format!("a: &m <<\n*m : {{{}}}", keys(5_001)), "merge keys hold more than the limit of 10000 values"),
-        (format!("<<: {{a: {}}}", long(1 << 20)), "merge keys hold more than the limit of 10000 values"),
-        ("{<<: {a: ".repeat(4) + "1" + &"}}".repeat(4), "merge keys are nested deeper than the limit of 3"),
-        (format!("? {}\n: a", long(70_000)), "a key is over the limit of 64 KiB"),
-        ("? [a, b]\n: c".to_owned(), "a key is a map or a list"),
-        (repeated.repeat(30), "anchors and aliases expand past the limit"),
+        (format!("a: [{}]", "~,".repeat(4_000_000)), "it has more than the limit of 4000000 values"),
+        // No one of these documents is too large.
+        (repeated.repeat(70), "anchors and aliases expand past the limit"),
     ] {
         assert_has(&read(text).unwrap_err(), &[complaint]);
     }

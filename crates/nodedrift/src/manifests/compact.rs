@@ -1,11 +1,6 @@
 //! Writes a document out as compact JSON while it is parsed. As a tree it could take eighty times the memory.
 
-use std::{
-    collections::HashSet,
-    fmt,
-    hash::{BuildHasher, RandomState},
-    io,
-};
+use std::{collections::HashSet, fmt};
 
 use nodedrift_engine::model::spec::shown_name;
 use serde::{
@@ -13,7 +8,7 @@ use serde::{
     de::{DeserializeSeed, Error, MapAccess, SeqAccess, Visitor},
 };
 
-use super::limits::{DOCUMENT_BYTES, MAX_DEPTH, OBJECT_BYTES, OPEN_KEYS};
+pub(super) const MAX_DEPTH: usize = 64;
 
 /// One document, from any format.
 pub(super) struct Compact(pub String);
@@ -34,32 +29,11 @@ impl<'de> Deserialize<'de> for Compact {
 struct Writer {
     json: Vec<u8>,
     depth: usize,
-    open_keys: usize,
-    hasher: RandomState,
-}
-
-impl io::Write for Writer {
-    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        if self.json.len() + bytes.len() > DOCUMENT_BYTES {
-            return Err(io::ErrorKind::FileTooLarge.into());
-        }
-        self.json.write(bytes)
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        Ok(())
-    }
 }
 
 impl Writer {
     fn scalar<E: Error>(&mut self, value: &(impl Serialize + ?Sized)) -> Result<(), E> {
-        serde_json::to_writer(self, value)
-            .map_err(|_| E::custom(format!("as JSON a document is over the limit of {} MiB", DOCUMENT_BYTES >> 20)))
-    }
-
-    /// A longer string is cut, since its object is already too large ever to be decoded.
-    fn string<E: Error>(&mut self, text: &str) -> Result<(), E> {
-        self.scalar(&text[..text.ceil_char_boundary(OBJECT_BYTES)])
+        serde_json::to_writer(&mut self.json, value).map_err(E::custom)
     }
 
     fn open<E: Error>(&mut self, bracket: u8) -> Result<(), E> {
@@ -115,7 +89,7 @@ impl<'de> Visitor<'de> for &mut Writer {
     }
 
     fn visit_str<E: Error>(self, value: &str) -> Result<(), E> {
-        self.string(value)
+        self.scalar(value)
     }
 
     fn visit_seq<A: SeqAccess<'de>>(self, mut items: A) -> Result<(), A::Error> {
@@ -131,19 +105,14 @@ impl<'de> Visitor<'de> for &mut Writer {
         self.open(b'{')?;
         let mut seen = HashSet::new();
         while let Some(key) = fields.next_key::<String>()? {
-            if !seen.insert(self.hasher.hash_one(&key)) {
+            self.scalar(&key)?;
+            if let Some(key) = seen.replace(key) {
                 return Err(Error::custom(format!("duplicate key {}", shown_name(&key))));
             }
-            self.open_keys += 1;
-            if self.open_keys > OPEN_KEYS {
-                return Err(Error::custom(format!("a map has more than the limit of {OPEN_KEYS} keys")));
-            }
-            self.string(&key)?;
             self.json.push(b':');
             fields.next_value_seed(&mut *self)?;
             self.json.push(b',');
         }
-        self.open_keys -= seen.len();
         self.close(b'}');
         Ok(())
     }

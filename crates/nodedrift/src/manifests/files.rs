@@ -8,7 +8,8 @@ use std::{
 
 use anyhow::{Context, Result, bail, ensure};
 
-use super::limits::MAX_BYTES;
+/// Of one file.
+pub const MAX_BYTES: usize = 32 << 20;
 
 /// In name order. Hidden entries are left out, such as the `..data` of a mounted ConfigMap.
 pub fn files_in(directory: &Path, extensions: &[&str], recursive: bool) -> Result<Vec<PathBuf>> {

@@ -1,4 +1,4 @@
-//! Reads Kubernetes objects from files as people have them, in bounded memory and linear time.
+//! Reads Kubernetes objects from files as people have them.
 //!
 //! Most of what `helm template` prints is of no interest, and a decoded object is many times the size of its text.
 //! So [`scan`] checks everything and decodes nothing, and [`unpack`] decodes what the caller picks.
@@ -6,22 +6,16 @@
 mod compact;
 mod documents;
 mod files;
-mod limits;
 mod objects;
 mod packed;
-mod yaml;
 
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, ensure};
 
-use self::{
-    limits::{CUSTOM_BYTES, CUSTOM_OBJECTS, WORK, WORK_PER_BYTE},
-    objects::Object,
-};
+use self::{compact::Compact, objects::Object};
 
-pub use files::{files_in, read_text};
-pub use limits::MAX_BYTES;
+pub use files::{MAX_BYTES, files_in, read_text};
 pub use packed::{Manifest, Packed, unpack};
 
 #[derive(Default)]
@@ -30,34 +24,23 @@ pub struct Input {
     pub custom: Vec<Packed>,
     /// Of all kinds.
     pub total: usize,
-    bytes: usize,
 }
 
 impl Input {
-    fn add(&mut self, object: Object) -> Result<(), String> {
+    fn add(&mut self, object: Object) {
         self.total += 1;
         let group = object.api_version.split_once('/').map_or("", |(group, _)| group);
         // A mistyped group must not hide a class or a pool.
         let is_built_in = !group.contains('.') || group.ends_with(".k8s.io");
-        if is_built_in && !["NodeClass", "NodePool", "DriftPolicy"].iter().any(|end| object.kind.ends_with(end)) {
-            return Ok(());
+        if !is_built_in || ["NodeClass", "NodePool", "DriftPolicy"].iter().any(|end| object.kind.ends_with(end)) {
+            self.custom.push(Packed::new(object));
         }
-        let object = Packed::new(object);
-        self.bytes += object.bytes();
-        if self.custom.len() == CUSTOM_OBJECTS || self.bytes > CUSTOM_BYTES {
-            let (origin, mebibytes) = (object.origin, CUSTOM_BYTES >> 20);
-            return Err(format!(
-                "{origin}: the input's custom resources are over the limit of {CUSTOM_OBJECTS} objects or {mebibytes} MiB"
-            ));
-        }
-        self.custom.push(object);
-        Ok(())
     }
 }
 
 /// Reads files, directories, and `-` for standard input.
 pub fn scan(paths: &[PathBuf], recursive: bool) -> Result<Input> {
-    let (mut input, mut work) = (Input::default(), WORK);
+    let mut input = Input::default();
     for path in paths {
         let files =
             if path.is_dir() { files_in(path, &["yaml", "yml", "json"], recursive)? } else { vec![path.clone()] };
@@ -65,12 +48,12 @@ pub fn scan(paths: &[PathBuf], recursive: bool) -> Result<Input> {
         for file in files {
             let name = if file == Path::new("-") { "standard input".to_owned() } else { file.display().to_string() };
             let text = read_text(&file).with_context(|| name.clone())?;
-            work += WORK_PER_BYTE * text.len();
-            let read = documents::each(&name, &text, &mut work, |line, json| match json {
-                "null" => Ok(()),
-                _ => objects::each(format!("{name}:{line}"), json, ["", ""], &mut |object| input.add(object)),
-            });
-            read.map_err(|cause| anyhow!(cause))?;
+            for (line, Compact(json)) in documents::read(&text).map_err(|cause| anyhow!("{name}: {cause}"))? {
+                if json != "null" {
+                    objects::each(format!("{name}:{line}"), &json, ["", ""], &mut |object| input.add(object))
+                        .map_err(|cause| anyhow!(cause))?;
+                }
+            }
         }
     }
     ensure!(input.total > 0, "the input holds no objects");

@@ -18,7 +18,7 @@ pub(super) struct Object<'a> {
     pub json: &'a str,
 }
 
-type Visit<'v> = &'v mut dyn FnMut(Object) -> Result<(), String>;
+type Visit<'v> = &'v mut dyn FnMut(Object);
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -48,7 +48,8 @@ pub(super) fn each(origin: String, json: &str, implied: [&str; 2], visit: Visit)
     };
     let (api_version, kind) = (text("apiVersion", api_version, implied[0])?, text("kind", kind, implied[1])?);
     let Some(item_kind) = kind.strip_suffix("List").filter(|item_kind| item_kind.is_empty() || items.is_some()) else {
-        return visit(Object { origin, api_version, kind, json });
+        visit(Object { origin, api_version, kind, json });
+        return Ok(());
     };
     let Some(items) = items.map(RawValue::get).filter(|items| *items != "null") else { return Ok(()) };
     let implied = if item_kind.is_empty() { ["", ""] } else { [&*api_version, item_kind] };
