@@ -219,7 +219,7 @@ impl Writer {
     pub fn sweep(&mut self, snapshot: &Snapshot) {
         self.unechoed
             .retain(|name, version| snapshot.claims.get(name).is_some_and(|claim| claim.meta.version == *version));
-        let is_gone = |target: &Target| matches!(target, Target::Claim(name) if snapshot.claims.get(name).is_none());
+        let is_gone = |target: &Target| matches!(target, Target::Claim(name) if !snapshot.claims.contains_key(name));
         self.backoffs.repeats.sweep(is_gone, Instant::now());
         self.backoffs.sweep(|target| self.in_flight.contains(target), Instant::now());
     }
