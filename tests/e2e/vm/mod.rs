@@ -4,3 +4,4 @@ mod agent;
 mod bed;
 mod chart;
 mod power;
+mod states;
