@@ -43,8 +43,8 @@ fn app(pod: &Value) -> &Value {
     &pod["status"]["containerStatuses"][0]
 }
 
-fn has_restarted_thrice(pod: &Value) -> bool {
-    app(pod)["restartCount"].as_u64() >= Some(3)
+fn keeps_crashing(pod: &Value) -> bool {
+    app(pod)["restartCount"].as_u64() >= Some(3) && app(pod)["lastState"]["terminated"]["reason"] == "Error"
 }
 
 fn has_ended(pod: &Value) -> bool {
@@ -64,7 +64,7 @@ async fn ended(host: &Host, name: &str) -> Value {
 async fn crashing(host: &Host) -> Seen {
     add_pod(host, "crash", "/bin/busybox sleep 2; exit 1", json!({})).await;
     let after_restarts = async |test: fn(&Value) -> bool| {
-        host.until(paths::PODS, "crash", |pod| has_restarted_thrice(pod) && test(&app(pod)["state"])).await
+        host.until(paths::PODS, "crash", |pod| keeps_crashing(pod) && test(&app(pod)["state"])).await
     };
     vec![
         ("crash-between", after_restarts(|state| state["terminated"].is_object()).await),
@@ -72,13 +72,26 @@ async fn crashing(host: &Host) -> Seen {
     ]
 }
 
+/// Waits until `app` runs again after its last restart, and says why it last ended. The kubelet sometimes loses
+/// `lastState` in a restart, and then a new pod tries again.
+async fn recovered(host: &Host, name: &'static str, containers: Value, restarts: u8, reason: &str) -> Seen {
+    for attempt in 1..=3 {
+        let pod_name = format!("{name}-{attempt}");
+        add_pod(host, &pod_name, "", json!({"containers": containers})).await;
+        let is_back = |pod: &Value| app(pod)["restartCount"] == restarts && app(pod)["ready"] == true;
+        let pod = host.until(paths::PODS, &pod_name, is_back).await;
+        if app(&pod)["lastState"]["terminated"]["reason"] == reason {
+            return vec![(name, pod)];
+        }
+        eprintln!("{pod_name} has the last state {}", app(&pod)["lastState"]);
+    }
+    panic!("no {name} pod had {reason} as its last state");
+}
+
 async fn two_containers(host: &Host) -> Seen {
     let script = format!("echo >>/data/runs; [ $(/bin/busybox wc -l </data/runs) -gt 3 ] || exit 1; {IDLE}");
     let absent = json!({"name": "sidecar", "image": "localhost/absent:1", "imagePullPolicy": "Never"});
-    add_pod(host, "two-containers", "", json!({"containers": [container("app", &script), absent]})).await;
-    // A run that is about to fail can be seen as Ready too, but only the fourth has three restarts.
-    let runs = |pod: &Value| has_restarted_thrice(pod) && app(pod)["ready"] == true;
-    vec![("two-containers", host.until(paths::PODS, "two-containers", runs).await)]
+    recovered(host, "two-containers", json!([container("app", &script), absent]), 3, "Error").await
 }
 
 async fn out_of_memory(host: &Host) -> Seen {
@@ -87,11 +100,7 @@ async fn out_of_memory(host: &Host) -> Seen {
         format!("[ -e /data/ran ] && {IDLE}; : >/data/ran; /bin/busybox sleep 10; /bin/busybox tail /dev/zero");
     let mut hungry = container("app", &script);
     hungry["resources"] = json!({"limits": {"memory": "64Mi"}});
-    add_pod(host, "oom-killed", "", json!({"containers": [hungry]})).await;
-    let is_back = |pod: &Value| app(pod)["restartCount"] == 1 && is_true(pod, "Ready");
-    let pod = host.until(paths::PODS, "oom-killed", is_back).await;
-    assert_eq!(app(&pod)["lastState"]["terminated"]["reason"], "OOMKilled", "{}", pod["status"]);
-    vec![("oom-killed", pod)]
+    recovered(host, "oom-killed", json!([hungry]), 1, "OOMKilled").await
 }
 
 async fn ending(host: &Host) -> Seen {
@@ -111,21 +120,44 @@ async fn ending(host: &Host) -> Seen {
     seen
 }
 
+async fn add_lasting_pod(host: &Host, name: &str, script: &str, spec: Value) {
+    add_pod(host, name, script, spec).await;
+    host.cluster.patch(paths::PODS, name, json!({"metadata": {"finalizers": ["example.com/keep"]}})).await;
+}
+
+/// The kubelet's last act is to delete the pod with no grace.
+async fn let_go(host: &Host, name: &str) -> Value {
+    host.until(paths::PODS, name, |pod| pod["metadata"]["deletionGracePeriodSeconds"] == 0).await
+}
+
+async fn evict(host: &Host, name: &str) -> Value {
+    let eviction = json!({"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": name}});
+    host.cluster.request(Method::POST, &format!("{}/{name}/eviction", paths::PODS), &eviction).await.unwrap();
+    let_go(host, name).await
+}
+
 /// Healthy pods that differ only in how they take SIGTERM.
 async fn drained(host: &Host) -> Seen {
     let exits = |code: u8| format!("trap 'exit {code}' TERM; /bin/busybox sleep 999999 & wait");
     let mut seen = Seen::new();
     for (name, script) in [("drained", IDLE.into()), ("drained-exit-143", exits(143)), ("drained-exit-0", exits(0))] {
-        add_pod(host, name, &script, json!({})).await;
-        host.cluster.patch(paths::PODS, name, json!({"metadata": {"finalizers": ["example.com/keep"]}})).await;
+        add_lasting_pod(host, name, &script, json!({})).await;
         ready(host, name).await;
-        let eviction = json!({"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": name}});
-        host.cluster.request(Method::POST, &format!("{}/{name}/eviction", paths::PODS), &eviction).await.unwrap();
-        // The kubelet's last act is to delete the pod with no grace.
-        let is_let_go = |pod: &Value| pod["metadata"]["deletionGracePeriodSeconds"] == 0;
-        seen.push((name, host.until(paths::PODS, name, is_let_go).await));
+        seen.push((name, evict(host, name).await));
     }
     seen
+}
+
+/// A pod that failed before its eviction, and a healthy one that is deleted without an eviction.
+async fn resembling_drained(host: &Host) -> Seen {
+    add_lasting_pod(host, "failed-then-drained", "exit 1", json!({"restartPolicy": "Never"})).await;
+    ended(host, "failed-then-drained").await;
+    let failed = evict(host, "failed-then-drained").await;
+
+    add_lasting_pod(host, "deleted", IDLE, json!({})).await;
+    ready(host, "deleted").await;
+    host.cluster.kubectl(&["delete", "pod", "--namespace=default", "deleted", "--wait=false"]).await.exits(0);
+    vec![("failed-then-drained", failed), ("deleted", let_go(host, "deleted").await)]
 }
 
 /// This ends the Node's use, so it comes last.
@@ -183,7 +215,9 @@ fn essence(status: &Value) -> Value {
         let kinds = state.as_object().into_iter().flatten();
         kinds.map(|(kind, detail)| (kind.clone(), json!([detail["reason"], detail["exitCode"]]))).collect()
     };
-    let containers = status["containerStatuses"].as_array().into_iter().flatten();
+    // The kubelet removes an evicted pod's containers while it reports on them, so their states are a race.
+    let containers =
+        status["containerStatuses"].as_array().filter(|_| status["reason"] != "Evicted").into_iter().flatten();
     let containers: Vec<_> =
         containers.map(|it| json!([it["name"], it["ready"], state(&it["state"]), state(&it["lastState"])])).collect();
     let conditions = ["Ready", "DisruptionTarget", "DiskPressure"].map(|kind| {
@@ -200,9 +234,15 @@ async fn a_real_kubelet_reports_the_states_in_the_fixture() {
     add_pod(&host, "running", IDLE, json!({})).await;
     let healthy =
         vec![("running", ready(&host, "running").await), ("node-ready", host.cluster.get(paths::NODES, NODE).await)];
-    let (crash, two, memory, ends, drains) =
-        tokio::join!(crashing(&host), two_containers(&host), out_of_memory(&host), ending(&host), drained(&host));
-    let seen = [healthy, crash, two, memory, ends, drains, disk_pressure(&host).await].concat();
+    let (crash, two, memory, ends, drains, others) = tokio::join!(
+        crashing(&host),
+        two_containers(&host),
+        out_of_memory(&host),
+        ending(&host),
+        drained(&host),
+        resembling_drained(&host)
+    );
+    let seen = [healthy, crash, two, memory, ends, drains, others, disk_pressure(&host).await].concat();
     let live: BTreeMap<_, _> = seen.iter().map(|(name, object)| (*name, trimmed(object))).collect();
 
     let path = repository().join(FIXTURE);
