@@ -48,7 +48,7 @@ pub struct Report {
     pub fixed: Vec<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub repair: Option<Answer>,
-    /// Absent if the agent is of release 0.1.0, which cannot prepare.
+    /// A host whose agent leaves this out is not repaired.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub preparation: Option<Preparation>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]

@@ -138,6 +138,11 @@ impl Claim {
         self.meta.deleting || self.is(karpenter::DISRUPTION_REASON)
     }
 
+    /// Whether it is drained, and only its machine is still to end. Karpenter then counts it against no budget.
+    pub fn is_gone(&self) -> bool {
+        self.meta.deleting && self.is(karpenter::INSTANCE_TERMINATING)
+    }
+
     /// Karpenter's reason, once it has begun to disrupt the claim.
     pub fn disrupted_for(&self) -> Option<&str> {
         self.condition(karpenter::DISRUPTION_REASON).filter(|why| why.is_true()).map(|why| &*why.reason)

@@ -6,15 +6,25 @@ use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::progress::{Progress, Proven, RolloutRecord, WatchedWorkload};
+use crate::{
+    change::{Change, Direction},
+    progress::{Progress, Proven, RolloutRecord, WatchedWorkload},
+};
 
+/// Up to `blindSince`, the fields are those of the rollout that is under way. The others outlive it.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Ledger {
+    /// What is being rolled out, by pool.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub changes: Vec<Change>,
+    /// Where it is among its steps.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub progress: Option<Progress>,
     /// The nodes in progress.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub slots: Vec<Slot>,
-    /// Why the rollout has stopped until `nodedrift resume`.
+    /// Why the rollout has stopped, until the change is undone or `nodedrift resume`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub halt: Option<Halt>,
     /// Nodes cured in this rollout.
@@ -24,55 +34,60 @@ pub struct Ledger {
     /// Claims that failed or timed out. They are not tried again until `nodedrift resume`.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub failed: Vec<String>,
-    /// The value of the `nodedrift.dev/resumed` annotation that was last acted on.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub resumed: Option<String>,
     /// The zone being worked on.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub zone: Option<String>,
-    /// Canaries that passed, by the goal that they proved.
-    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
-    pub canaries: BTreeMap<String, usize>,
-    /// Recently cured nodes, watched for the same drift coming back.
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub cured: Vec<Cured>,
-    /// Pools that gave up their turn because Karpenter did not start, the latest last.
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub yielded: Vec<String>,
-    /// When each image on offer was first seen, for `minAge`.
-    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
-    pub images: BTreeMap<String, Timestamp>,
-    /// What is known of each pool that this rollout has worked on.
-    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
-    pub pools: BTreeMap<String, PoolRecord>,
-    /// How each soaking canary was when its soak began, by the claim of its slot.
-    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
-    pub soaks: BTreeMap<String, Soak>,
-    /// Claims that gave their turn back because Karpenter found no room for their pods.
-    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
-    pub blocked: BTreeMap<String, Blocked>,
-    /// Where it is among `rollout.steps`.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub progress: Option<Progress>,
     /// When a node was last done, for `rollout.interval`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub last_done: Option<Timestamp>,
     /// The workloads of the nodes in progress, and of those just done, each as `namespace/Kind/name`.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub workloads: BTreeMap<String, WatchedWorkload>,
+    /// Since when the health queries have vouched for nothing. That time counts towards no soak.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub blind_since: Option<Timestamp>,
+
+    /// The value of the `nodedrift.dev/resumed` annotation that was last acted on.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub resumed: Option<String>,
+    /// Recently cured nodes, watched for the same drift coming back.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub cured: Vec<Cured>,
+    /// When each image on offer was first seen, for `minAge`.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub images: BTreeMap<String, Timestamp>,
     /// What its nodes have run well, for the policies that come after it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub proven: Option<Proven>,
     /// The last ten rollouts, the oldest first.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub history: Vec<RolloutRecord>,
+    // It also keeps the API server from pruning them before we have read them.
+    /// The fields of earlier releases, until the controller has migrated them.
+    #[serde(flatten)]
+    pub earlier: BTreeMap<String, serde_json::Value>,
+}
+
+impl Ledger {
+    pub fn change(&self, pool: &str) -> Option<&Change> {
+        self.changes.iter().find(|change| change.what.pool == pool)
+    }
+
+    pub fn change_mut(&mut self, pool: &str) -> Option<&mut Change> {
+        self.changes.iter_mut().find(|change| change.what.pool == pool)
+    }
+
+    /// Whether a change that halted is being undone.
+    pub fn is_reverting(&self) -> bool {
+        self.changes.iter().any(|change| change.direction == Direction::Back)
+    }
 }
 
 /// Tells a pool's new claims from those that were there before. Creation times are compared only with each other.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct PoolRecord {
-    /// When its newest claim was created, as of the start of the rollout.
+    /// Claims that were created after this were launched from the change.
     pub newest_at_start: Timestamp,
     /// When its newest claim was created, as of the last look.
     pub newest: Timestamp,
@@ -83,30 +98,24 @@ pub struct PoolRecord {
     pub last_ended: Option<Timestamp>,
 }
 
-/// The times are the kubelet's, and are compared only with its later ones.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
-#[serde(default, rename_all = "camelCase")]
-pub struct Soak {
-    /// Since when the Node had been Ready.
-    pub node_ready: Timestamp,
-    /// Since when each DaemonSet pod had been, by its name.
-    pub daemons_ready: BTreeMap<String, Timestamp>,
-    /// Since when a health query has had no answer, by the controller's clock.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub blind_since: Option<Timestamp>,
-    /// The seconds that earlier such gaps took. The soak is that much longer.
-    pub blind_seconds: i64,
-}
-
 #[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Blocked {
-    /// What Karpenter said.
+    /// Why Karpenter did not replace it.
     pub cause: String,
+    /// Which nodes wait for that.
+    pub applies_to: AppliesTo,
     /// When it is tried again.
     pub until: Timestamp,
-    /// A digest of the pool's limits and template. A change of either has it tried again sooner.
+    /// A digest of the pool's limits and template. If either changes, it is tried again sooner.
     pub pool: String,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
+pub enum AppliesTo {
+    #[default]
+    ThisNode,
+    EmptyNodes,
 }
 
 /// One node in progress.
@@ -117,7 +126,10 @@ pub struct Slot {
     pub claim: String,
     /// Its UID.
     pub uid: String,
-    /// Its NodePool.
+    /// Its Node.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub node: String,
+    /// The pool of its change.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub pool: String,
     /// Its zone.
@@ -138,6 +150,9 @@ pub struct Slot {
     /// Whether it must soak before others start.
     #[serde(default)]
     pub canary: bool,
+    /// It had failed on an earlier change, so no window or query holds it up.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub rescue: bool,
     /// When it got its slot.
     pub started_at: Timestamp,
     /// Requested, Working, Verifying and Soaking follow one another. Withdrawn waits to see that a
@@ -148,9 +163,26 @@ pub struct Slot {
     /// The NodeClaim that took its place.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub successor: Option<String>,
+    /// The cloud has had capacity for a replacement.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub launched: bool,
+    /// When its drain was last seen to move, if that has taken long.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub drain: Option<DrainProgress>,
+    /// In a soak, when the last of the new Node and its DaemonSet pods became Ready, by the kubelet's clock.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub ready_since: Option<Timestamp>,
     /// What it is waiting for.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub note: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
+pub struct DrainProgress {
+    /// How many pods were left.
+    pub pods: usize,
+    /// When.
+    pub at: Timestamp,
 }
 
 impl Slot {
@@ -184,6 +216,25 @@ pub struct Halt {
     pub message: String,
     /// When.
     pub at: Timestamp,
+    /// The pool of the change that halted. Undoing that change ends the halt.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub pool: String,
+    /// Whether turning the change back would help.
+    #[serde(default, skip_serializing_if = "Culprit::is_change")]
+    pub culprit: Culprit,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
+pub enum Culprit {
+    #[default]
+    Change,
+    Other,
+}
+
+impl Culprit {
+    pub fn is_change(&self) -> bool {
+        *self == Self::Change
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
@@ -208,4 +259,22 @@ pub struct Pause {
     pub by: String,
     pub reason: String,
     pub at: Option<Timestamp>,
+    /// When it ends by itself.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub until: Option<Timestamp>,
+}
+
+impl Pause {
+    pub fn holds(&self, now: Timestamp) -> bool {
+        self.until.is_none_or(|until| now < until)
+    }
+}
+
+/// Follows the word "paused".
+impl std::fmt::Display for Pause {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        let until = self.until.map(|until| format!(" until {until:.0}")).unwrap_or_default();
+        let colon = if self.reason.is_empty() { "" } else { ": " };
+        write!(f, "by {}{until}{colon}{}", self.by, self.reason)
+    }
 }

@@ -2,6 +2,7 @@
 //! lenient views of other projects' objects. Nothing here decides anything.
 
 pub mod agent;
+pub mod change;
 mod claim;
 pub mod crds;
 pub mod host;
@@ -20,8 +21,8 @@ mod view;
 
 pub use claim::{Claim, ClassRef, Condition, GroupKind, Requirement};
 pub use meta::{Labels, Meta};
-pub use node::{Node, Seconded, System};
-pub use pod::Pod;
+pub use node::{Fault, Node, Seconded, System};
+pub use pod::{Ending, Pod};
 pub use text::Text;
 pub use untyped::{Manager, Untyped};
 pub use view::{View, decode};

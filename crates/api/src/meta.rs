@@ -87,7 +87,7 @@ impl<'de> Deserialize<'de> for Labels {
 
 /// The part of `metadata` that we use.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
-#[serde(from = "Wire<de::IgnoredAny>")]
+#[serde(from = "Wire<de::IgnoredAny, de::IgnoredAny>")]
 pub struct Meta {
     pub name: Text,
     pub namespace: Text,
@@ -101,10 +101,10 @@ pub struct Meta {
     pub annotations: Labels,
 }
 
-/// Only pods need their owners, and thousands of those are decoded in a second.
+/// Only pods need their owners and finalizers.
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-pub(crate) struct Wire<Owners: Default> {
+pub(crate) struct Wire<Owners: Default, Finalizers: Default> {
     name: Text,
     namespace: Text,
     uid: Text,
@@ -113,16 +113,16 @@ pub(crate) struct Wire<Owners: Default> {
     generation: i64,
     #[serde(deserialize_with = "or_default")]
     creation_timestamp: Timestamp,
-    #[serde(deserialize_with = "is_present")]
-    deletion_timestamp: bool,
+    pub deletion_timestamp: Option<Timestamp>,
     labels: Labels,
     #[serde(deserialize_with = "annotations")]
     annotations: Labels,
     pub owner_references: Owners,
+    pub finalizers: Finalizers,
 }
 
-impl<Owners: Default> From<Wire<Owners>> for Meta {
-    fn from(wire: Wire<Owners>) -> Self {
+impl<Owners: Default, Finalizers: Default> From<Wire<Owners, Finalizers>> for Meta {
+    fn from(wire: Wire<Owners, Finalizers>) -> Self {
         Self {
             name: wire.name,
             namespace: wire.namespace,
@@ -130,7 +130,7 @@ impl<Owners: Default> From<Wire<Owners>> for Meta {
             version: wire.resource_version,
             generation: wire.generation,
             created: wire.creation_timestamp,
-            deleting: wire.deletion_timestamp,
+            deleting: wire.deletion_timestamp.is_some(),
             labels: wire.labels,
             annotations: wire.annotations,
         }
@@ -139,10 +139,6 @@ impl<Owners: Default> From<Wire<Owners>> for Meta {
 
 fn number<'de, D: Deserializer<'de>>(deserializer: D) -> Result<u64, D::Error> {
     String::deserialize(deserializer)?.parse().map_err(de::Error::custom)
-}
-
-fn is_present<'de, D: Deserializer<'de>>(deserializer: D) -> Result<bool, D::Error> {
-    Ok(Option::<de::IgnoredAny>::deserialize(deserializer)?.is_some())
 }
 
 pub(crate) fn or_default<'de, D: Deserializer<'de>, T: Deserialize<'de> + Default>(d: D) -> Result<T, D::Error> {

@@ -34,6 +34,7 @@ pub const RESUMED: &str = "nodedrift.dev/resumed";
 pub const PROMOTED: &str = "nodedrift.dev/promoted";
 pub const HALTED: &str = "nodedrift.dev/halted";
 pub const STOPPED: &str = "nodedrift.dev/stopped";
+pub const KEPT: &str = "nodedrift.dev/kept";
 pub const EPOCHS: &str = "nodedrift.dev/epochs";
 
 /// The taint on Nodes that wait their turn.
@@ -63,6 +64,8 @@ pub mod karpenter {
     pub const DISRUPTED_TAINT: &str = "karpenter.sh/disrupted";
 
     pub const DISRUPTION_REASON: &str = "DisruptionReason";
+    pub const CAPACITY_TYPE: &str = "karpenter.sh/capacity-type";
+    pub const INSTANCE_TERMINATING: &str = "InstanceTerminating";
     pub const DRIFTED: &str = "Drifted";
     pub const INITIALIZED: &str = "Initialized";
     pub const LAUNCHED: &str = "Launched";

@@ -22,10 +22,35 @@ pub struct Node {
     pub kubelet_version: Text,
     /// Since when it has been Ready; `None` if it is not.
     pub ready_since: Option<Timestamp>,
+    /// Its conditions that say that something is wrong.
+    pub faults: Box<[Fault]>,
     pub seconded: Seconded,
     /// The key of each of its taints, in order.
     pub taints: Box<[Text]>,
     pub system: System,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Fault {
+    /// Such as `DiskPressure=True`.
+    pub condition: Text,
+    pub since: Timestamp,
+}
+
+impl Fault {
+    /// Nothing says which way round a condition is meant, so this goes by how the kubelet and the problem detectors
+    /// name theirs. Others, such as a cloud's notice of maintenance, say nothing of how the node was made.
+    fn of(condition: &Condition) -> Option<Self> {
+        const BAD: [&str; 8] =
+            ["Pressure", "Unavailable", "Deadlock", "Problem", "Unhealthy", "Restart", "Filesystem", "Overlay2"];
+        let Condition { kind, status, since, .. } = condition;
+        let is_wrong = match &**status {
+            "True" => BAD.iter().any(|ending| kind.ends_with(ending)),
+            "False" => kind.ends_with("Ready") || kind.ends_with("Healthy"),
+            _ => &**kind == "Ready",
+        };
+        is_wrong.then(|| Self { condition: format!("{kind}={status}").into(), since: *since })
+    }
 }
 
 /// What the kubelet reports of the machine. A field is empty if it has not.
@@ -161,6 +186,7 @@ impl From<Wire> for Node {
             unschedulable: spec.unschedulable,
             kubelet_version,
             ready_since: ready_since(&status.conditions),
+            faults: status.conditions.iter().filter_map(Fault::of).collect(),
             seconded: Seconded::default(),
             taints: spec.taints.into_iter().map(|taint| taint.key).collect(),
             system: System { architecture, operating_system, os_image, kernel_version, container_runtime_version },

@@ -11,6 +11,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{
+    change::Difference,
     ledger::Ledger,
     safeguards::{After, Health, QueryStatus, Step},
     validation::{DURATION, selector_rules},
@@ -35,6 +36,9 @@ const FIELD_PATH: &str =
     printcolumn = r#"{"name":"Drifted","type":"integer","jsonPath":".status.drifted"}"#,
     printcolumn = r#"{"name":"In progress","type":"integer","jsonPath":".status.inProgress"}"#,
     printcolumn = r#"{"name":"Unknown","type":"integer","jsonPath":".status.unknown"}"#,
+    printcolumn = r#"{"name":"Phase","type":"string","jsonPath":".status.phase"}"#,
+    printcolumn = r#"{"name":"Step","type":"integer","jsonPath":".status.step"}"#,
+    printcolumn = r#"{"name":"Done","type":"integer","jsonPath":".status.rollout.completed"}"#,
     printcolumn = r#"{"name":"State","type":"string","jsonPath":".status.conditions[?(@.type==\"Progressing\")].reason"}"#,
     printcolumn = r#"{"name":"Left","type":"string","jsonPath":".status.estimatedTimeLeft","priority":1}"#,
     printcolumn = r#"{"name":"Age","type":"date","jsonPath":".metadata.creationTimestamp"}"#
@@ -42,10 +46,14 @@ const FIELD_PATH: &str =
 #[serde(rename_all = "camelCase")]
 pub struct DriftPolicySpec {
     /// Selects NodeClaims by their labels; all of them if absent. Of several policies that select a
-    /// claim, the oldest wins.
+    /// claim, the one with the highest priority governs it, and then the oldest.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(extend("x-kubernetes-validations" = selector_rules()))]
     pub selector: Option<LabelSelector>,
+    /// Of several policies that select a claim, the highest governs it. The pauses, windows and denied
+    /// images of those with the same priority bind it too. Default 0.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub priority: Option<i32>,
     /// Observe only reports drift. Remediate also cures it.
     #[serde(default)]
     pub action: Action,
@@ -261,6 +269,15 @@ pub struct Karpenter {
 pub struct DriftPolicyStatus {
     /// The generation that this status describes.
     pub observed_generation: i64,
+    /// Where the rollout is. Done also means that there is none.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub phase: Option<RolloutPhase>,
+    /// The step that it is in, counted from 1. A canary is one step, and one past the last is the rest of the nodes.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub step: Option<usize>,
+    /// What it is rolling from and to, by pool.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub changes: Vec<Difference>,
     /// Launched claims that this policy governs.
     pub total: usize,
     /// Those of them that are drifted.
@@ -275,13 +292,13 @@ pub struct DriftPolicyStatus {
     /// Drifted claims that are not in progress, by why they wait.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub waiting: BTreeMap<String, usize>,
-    /// From the pace so far. Pauses and closed windows are not counted.
+    /// From the pace so far. It is absent while the rollout waits for a person, a window or anything else.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub estimated_time_left: Option<String>,
     /// The last answer to each of `rollout.health.queries`.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub health: Vec<QueryStatus>,
-    /// InSync, Progressing, Halted, Valid, Gated and Writable.
+    /// InSync, Progressing, Halted, Paused, Valid, Gated and Writable.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
     pub conditions: Vec<Condition>,
@@ -289,4 +306,13 @@ pub struct DriftPolicyStatus {
     // Otherwise `managedFields` names every field of every workload, which doubles what a write costs the API server.
     #[schemars(extend("x-kubernetes-map-type" = "atomic"))]
     pub rollout: Ledger,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
+pub enum RolloutPhase {
+    Canary,
+    Rolling,
+    Halted,
+    Reverting,
+    Done,
 }

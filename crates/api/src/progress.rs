@@ -6,13 +6,14 @@ use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-/// Where a policy with `steps` is among them.
+/// Where a rollout is among its steps. A canary is one step.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Progress {
     /// Tells this run through the steps from any other. An approval counts only for the target that it names.
     pub target: String,
-    /// The goals that the run is for. Drift towards any other starts a new one.
+    /// The goals that the run is for. Only earlier releases write this.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
     pub goals: Vec<String>,
     /// Counted from 1. One past the last step is the rest of the nodes.
     pub step: usize,
@@ -20,13 +21,21 @@ pub struct Progress {
     pub done: usize,
     /// How many that must be by the end of the step.
     pub wanted: usize,
-    /// How many nodes have passed this step's soak.
-    pub soaked: usize,
     /// The step has passed, and waits for `nodedrift promote`.
     pub awaits_approval: bool,
     /// Who approved the last step that needed it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub approved_by: Option<String>,
+    /// Unshown means that a policy in `after` cannot vouch for a change, and Waived that somebody let it go anyway.
+    pub after: Order,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
+pub enum Order {
+    #[default]
+    Binding,
+    Unshown,
+    Waived,
 }
 
 /// The `nodedrift.dev/promoted` annotation.
@@ -34,6 +43,7 @@ pub struct Progress {
 #[serde(default)]
 pub struct Promotion {
     pub target: String,
+    /// 0 waives `after`.
     pub step: usize,
     pub by: String,
     pub at: Option<Timestamp>,
@@ -55,9 +65,12 @@ pub struct WatchedWorkload {
     /// The claims in progress that ran it.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub claims: Vec<String>,
-    /// For a DaemonSet, those of them on which its pod was already unwell.
+    /// For a DaemonSet, claims on which its pod was already unwell.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub excused: Vec<String>,
+    /// It has been unwell on old nodes too, so no new node is blamed for it until then.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub excused_until: Option<Timestamp>,
     /// When the last of them ended.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub released: Option<Timestamp>,
@@ -82,7 +95,7 @@ pub struct Proven {
     pub kubelets: BTreeMap<String, Timestamp>,
 }
 
-/// One rollout, from its first node to its end or its halt.
+/// One rollout, from its first node to its end.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct RolloutRecord {
@@ -91,13 +104,22 @@ pub struct RolloutRecord {
     /// When it ended.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub ended: Option<Timestamp>,
-    /// Withdrawn means that the drift went away before any node was done.
+    /// Withdrawn means that the drift went away before any node was done, and Superseded that another change came.
     pub outcome: Outcome,
     /// The drift that it cured.
     pub reasons: Vec<String>,
     /// How many nodes were done.
     pub nodes: usize,
-    /// Why it halted.
+    /// The pools that it changed. At most twenty are listed.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub pools: Vec<String>,
+    /// The fields that it changed, likewise.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub fields: Vec<String>,
+    /// Who approved its steps.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub approved_by: Vec<String>,
+    /// Why it last halted.
     #[serde(skip_serializing_if = "String::is_empty")]
     pub message: String,
 }
@@ -109,4 +131,6 @@ pub enum Outcome {
     Completed,
     Halted,
     Withdrawn,
+    Reverted,
+    Superseded,
 }

@@ -3,9 +3,12 @@
 use std::time::Duration;
 
 use futures::StreamExt;
-use kube::{Api, Client, core::ApiResource, runtime::watcher};
-use nodedrift_api::{Claim, Meta, Node, Untyped, View, decode, names};
-use nodedrift_engine::{karpenter::Release, observe::Feed};
+use kube::{Api, Client, api::ListParams, core::ApiResource, runtime::watcher};
+use nodedrift_api::{Claim, Meta, Node, Pod, Untyped, View, decode, names};
+use nodedrift_engine::{
+    karpenter::{Release, blockers::Complaint},
+    observe::Feed,
+};
 use tokio::{
     sync::mpsc,
     time::{Instant, sleep},
@@ -29,6 +32,8 @@ const WATCH_SECONDS: u32 = 60;
 pub enum Object {
     Claim(Claim),
     Node(Node),
+    Pod(Pod),
+    Complaint(Complaint),
     Other(Untyped),
 }
 
@@ -45,6 +50,8 @@ impl Object {
         match self {
             Self::Claim(claim) => &claim.meta,
             Self::Node(node) => &node.meta,
+            Self::Pod(pod) => &pod.meta,
+            Self::Complaint(complaint) => complaint.meta(),
             Self::Other(other) => &other.meta,
         }
     }
@@ -87,11 +94,19 @@ impl Source {
     /// Lists and then watches. A connection that breaks is resumed. If that fails, or after any other error, the
     /// caller starts over, so that the end of a list always tells that the feed is whole again.
     pub async fn follow(&self, resource: &ApiResource) -> Result<(), Error> {
+        let of_claims = ListParams { label_selector: self.scope.selector.clone(), ..ListParams::default() };
+        let of_pods = ListParams {
+            field_selector: self.scope.node.as_ref().map(|it| format!("spec.nodeName={it}")),
+            ..ListParams::default()
+        };
         match self.feed {
-            Feed::Claims if self.scope.once => self.list(resource, self.scope.selector.clone(), Object::Claim).await,
-            Feed::Nodes if self.scope.once => self.list(resource, None, Object::Node).await,
+            Feed::Claims if self.scope.once => self.list(resource, of_claims, Object::Claim).await,
+            Feed::Nodes if self.scope.once => self.list(resource, ListParams::default(), Object::Node).await,
+            Feed::Pods if self.scope.once => self.list(resource, of_pods, Object::Pod).await,
             Feed::Claims => self.follow_as(resource, Object::Claim).await,
             Feed::Nodes => self.follow_as(resource, Object::Node).await,
+            Feed::Pods => self.follow_as(resource, Object::Pod).await,
+            Feed::Complaints => self.follow_as(resource, Object::Complaint).await,
             _ => self.follow_as(resource, Object::Other).await,
         }
     }
@@ -99,10 +114,10 @@ impl Source {
     async fn list<T: View>(
         &self,
         resource: &ApiResource,
-        selector: Option<String>,
+        params: ListParams,
         wrap: fn(T) -> Object,
     ) -> Result<(), Error> {
-        let objects = reads::cached(&self.client, resource, selector).await?;
+        let objects = reads::cached(&self.client, resource, params).await?;
         self.send(FeedEvent::ListBegan).await;
         for object in objects {
             self.send(FeedEvent::Listed(wrap(object))).await;
@@ -122,6 +137,10 @@ impl Source {
                 Api::all_with(self.client.clone(), resource),
                 watcher::Config { label_selector: self.scope.selector.clone(), ..config },
             ),
+            // Events of objects that have no namespace are kept in this one.
+            Feed::Complaints => {
+                (Api::namespaced_with(self.client.clone(), "default", resource), config.fields(Complaint::FIELDS))
+            }
             _ => (Api::all_with(self.client.clone(), resource), config),
         };
         let mut events = watcher(api, config).boxed();

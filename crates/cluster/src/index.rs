@@ -4,7 +4,10 @@ use std::collections::{BTreeMap, HashSet};
 
 use jiff::Timestamp;
 use nodedrift_api::{ClassRef, GroupKind, Meta, Text};
-use nodedrift_engine::observe::{ControllerConfigMap, Feed, FeedState, Policy, SeenBy, Snapshot};
+use nodedrift_engine::{
+    karpenter::blockers::PodBudget,
+    observe::{ControllerConfigMap, Feed, FeedState, Policy, SeenBy, Snapshot},
+};
 
 use crate::{
     feed::{FeedEvent, Object, Update},
@@ -61,6 +64,11 @@ impl Index {
 
     /// Also has the observer follow any kind of class that the update refers to.
     pub fn apply(&mut self, Update { feed, event }: Update, observer: &mut Observer, now: Timestamp) -> Touched {
+        if Feed::OF_PODS.contains(&feed) {
+            // Some may still be on their way once pods are no longer followed.
+            let is_news = observer.follows(&feed) && self.apply_to_pods(feed, event);
+            return if is_news { Touched::Progress } else { Touched::Nothing };
+        }
         if let FeedEvent::Listed(object) | FeedEvent::Applied(object) = &event {
             let class = match object {
                 Object::Claim(claim) => Some(claim.class.clone()),
@@ -137,6 +145,30 @@ impl Index {
         }
     }
 
+    /// Nothing is concluded from pods that are being listed, so a list starts from none.
+    fn apply_to_pods(&mut self, feed: Feed, event: FeedEvent) -> bool {
+        let Snapshot { pods, feeds, .. } = &mut self.snapshot;
+        match event {
+            FeedEvent::ListBegan => {
+                pods.forget(&feed);
+                feeds.retain(|other, state| *other != feed || *state != FeedState::Live);
+            }
+            FeedEvent::ListEnded | FeedEvent::NotInstalled => drop(feeds.insert(feed, FeedState::Live)),
+            FeedEvent::Down(cause) => drop(feeds.insert(feed, FeedState::Down(cause))),
+            FeedEvent::Listed(object) | FeedEvent::Applied(object) => match object {
+                Object::Pod(pod) => return pods.put(pod) && feeds.get(&feed) == Some(&FeedState::Live),
+                Object::Complaint(complaint) => pods.put_complaint(&complaint),
+                Object::Other(budget) => pods.put_budget(PodBudget::read(&budget)),
+                Object::Claim(_) | Object::Node(_) => {}
+            },
+            FeedEvent::Deleted(Object::Pod(pod)) => pods.remove(&pod),
+            FeedEvent::Deleted(Object::Complaint(complaint)) => pods.remove_complaint(&complaint),
+            FeedEvent::Deleted(Object::Other(budget)) => pods.remove_budget(&PodBudget::read(&budget)),
+            FeedEvent::Deleted(_) | FeedEvent::Discovered(_) | FeedEvent::Karpenter(_) => {}
+        }
+        true
+    }
+
     /// Takes the answer to one of our own writes, which may come before or after its watch event.
     pub fn fold(&mut self, feed: &Feed, object: Object, now: Timestamp) -> Touched {
         let known = self.meta(feed, &object.meta().name).is_some_and(|ours| ours.uid == object.meta().uid);
@@ -174,6 +206,7 @@ impl Index {
                 let provider_id = node.provider_id.clone();
                 if snapshot.put_node(node) { Touched::Node { name, provider_id } } else { Touched::Nothing }
             }
+            (Object::Pod(_) | Object::Complaint(_), _) => Touched::Nothing,
             (Object::Other(class), Feed::Kind(kind)) => {
                 let key = kind.named(&name);
                 let mut old = snapshot.current(&key).and_then(|current| current.pool.clone());
@@ -225,6 +258,7 @@ impl Index {
             }
             Feed::Policies => snapshot.remove_policy(name).map_or(Touched::Nothing, |_| Touched::Everything),
             Feed::Revisions => snapshot.revisions.remove(name).map_or(Touched::Nothing, |_| Touched::Plan),
+            Feed::Pods | Feed::PodBudgets | Feed::Complaints => Touched::Nothing,
             Feed::ConfigMap => snapshot.config_map.take().map_or(Touched::Nothing, |_| Touched::Plan),
         }
     }
@@ -237,6 +271,7 @@ impl Index {
             Feed::Kind(kind) => snapshot.current(&kind.named(name)).map(|current| &current.meta),
             Feed::Policies => snapshot.policies.iter().map(|policy| &policy.meta).find(|meta| meta.name == *name),
             Feed::Revisions => snapshot.revisions.get(name).map(|stored| &stored.meta),
+            Feed::Pods | Feed::PodBudgets | Feed::Complaints => None,
             Feed::ConfigMap => snapshot.config_map.as_ref().map(|config_map| &config_map.meta),
         }
     }
@@ -249,6 +284,7 @@ impl Index {
             Feed::Kind(kind) => snapshot.of_kind(kind).map(|current| current.meta.name.clone()).collect(),
             Feed::Policies => snapshot.policies.iter().map(|policy| policy.meta.name.clone()).collect(),
             Feed::Revisions => snapshot.revisions.keys().cloned().collect(),
+            Feed::Pods | Feed::PodBudgets | Feed::Complaints => Vec::new(),
             Feed::ConfigMap => snapshot.config_map.iter().map(|config_map| config_map.meta.name.clone()).collect(),
         }
     }

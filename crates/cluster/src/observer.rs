@@ -1,9 +1,6 @@
 //! Keeps every feed running.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    time::Duration,
-};
+use std::{collections::BTreeMap, time::Duration};
 
 use backon::{BackoffBuilder, ExponentialBuilder};
 use futures::{StreamExt, future::OptionFuture};
@@ -20,7 +17,7 @@ use nodedrift_engine::{
 };
 use tokio::{
     sync::{mpsc, watch},
-    task::JoinSet,
+    task::{AbortHandle, JoinSet},
     time::{Instant, sleep},
 };
 use tracing::{debug, warn};
@@ -40,7 +37,7 @@ type Crds = watch::Receiver<Generations>;
 pub struct Observer {
     client: Client,
     scope: Scope,
-    feeds: BTreeSet<Feed>,
+    feeds: BTreeMap<Feed, AbortHandle>,
     sender: mpsc::Sender<Update>,
     updates: mpsc::Receiver<Update>,
     crds: Crds,
@@ -62,7 +59,7 @@ impl Observer {
         let mut observer = Self {
             client,
             scope,
-            feeds: BTreeSet::new(),
+            feeds: BTreeMap::new(),
             sender,
             updates,
             crds,
@@ -81,19 +78,43 @@ impl Observer {
 
     /// Starts a feed, unless it is running.
     pub fn want(&mut self, feed: Feed) {
-        if self.feeds.insert(feed.clone()) {
+        if !self.follows(&feed) {
             let absent = self.scope.namespace.is_none() && matches!(feed, Feed::ConfigMap | Feed::Revisions);
-            let source =
-                Source { client: self.client.clone(), feed, scope: self.scope.clone(), updates: self.sender.clone() };
+            let source = Source {
+                client: self.client.clone(),
+                feed: feed.clone(),
+                scope: self.scope.clone(),
+                updates: self.sender.clone(),
+            };
             let (crds, resync) = (self.crds.clone(), self.resync.subscribe());
             let mut kinds = self.kinds.subscribe();
-            self.tasks.spawn(async move {
+            let task = self.tasks.spawn(async move {
                 if matches!(source.feed, Feed::Kind(_)) {
                     kinds.wait_for(|may| *may).await.ok();
                 }
                 if absent { source.send(FeedEvent::NotInstalled).await } else { keep(source, crds, resync).await }
             });
+            self.feeds.insert(feed, task);
         }
+    }
+
+    pub(crate) fn follows(&self, feed: &Feed) -> bool {
+        self.feeds.contains_key(feed)
+    }
+
+    /// For a command that lists once, and asks about one Node.
+    pub fn narrow_pods(&mut self, node: &str) {
+        self.scope.node = Some(node.to_owned());
+    }
+
+    /// Stops following pods, and frees what was kept of them.
+    pub fn drop_pods(&mut self, snapshot: &mut Snapshot) {
+        for feed in &Feed::OF_PODS {
+            self.feeds.remove(feed).iter().for_each(AbortHandle::abort);
+            snapshot.feeds.remove(feed);
+            snapshot.pods.forget(feed);
+        }
+        while self.tasks.try_join_next().is_some() {}
     }
 
     /// Returns whether they had been started before.
@@ -116,7 +137,7 @@ impl Observer {
 
     /// Whether every feed has answered, if only with an error.
     pub fn has_answers(&self, snapshot: &Snapshot) -> bool {
-        self.feeds.iter().all(|feed| snapshot.feeds.contains_key(feed))
+        self.feeds.keys().all(|feed| snapshot.feeds.contains_key(feed))
     }
 }
 
@@ -192,6 +213,9 @@ async fn attempt(source: &Source, mut crds: Crds) -> Result<bool, Error> {
         Feed::Policies => resources::policies(),
         Feed::Claims => resources::claims(),
         Feed::Nodes => resources::nodes(),
+        Feed::Pods => resources::pods(),
+        Feed::PodBudgets => resources::pod_budgets(),
+        Feed::Complaints => resources::events(),
         Feed::Kind(kind) => {
             let Some(served) = discover(&source.client, kind, None).await? else { return Ok(false) };
             source.send(FeedEvent::Discovered(Box::new(served.clone()))).await;

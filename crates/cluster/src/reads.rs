@@ -3,15 +3,13 @@
 use std::{fmt, pin::pin, time::Duration};
 
 use futures::{AsyncBufReadExt, TryFutureExt};
-use jiff::Timestamp;
-use k8s_openapi::api::policy::v1::PodDisruptionBudget;
 use kube::{
     Api, Client,
     api::ListParams,
     core::{ApiResource, DynamicObject, ObjectMeta, Request},
 };
 use nodedrift_api::{Pod, View};
-use nodedrift_engine::{commands::fate::PolicyEvent, karpenter::blockers::PodBudget, value::Version};
+use nodedrift_engine::{commands::fate::PolicyEvent, value::Version};
 use serde::de::DeserializeOwned;
 
 use crate::{
@@ -85,9 +83,9 @@ pub async fn list<T: View>(client: &Client, resource: &ApiResource, params: List
 pub(crate) async fn cached<T: View>(
     client: &Client,
     resource: &ApiResource,
-    label_selector: Option<String>,
+    params: ListParams,
 ) -> Result<Vec<T>, Error> {
-    collect(client, resource, ListParams { label_selector, ..ListParams::default() }.match_any()).await
+    collect(client, resource, params.match_any()).await
 }
 
 /// One page of metadata, and the resource version of the list. That is ordered only among objects of this resource.
@@ -102,35 +100,9 @@ pub async fn metadata(
     Ok((page.items.into_iter().map(|object| object.metadata).collect(), version))
 }
 
-/// The pods of one Node, or of all.
-pub async fn pods(client: &Client, node: Option<&str>) -> Result<Vec<Pod>, Error> {
-    let fields = node.map_or_else(|| "spec.nodeName!=".to_owned(), |node| format!("spec.nodeName={node}"));
-    list(client, &resources::pods(), ListParams::default().fields(&fields)).await
-}
-
-/// Shows every pod of a namespace that a label selector matches, and keeps none.
-pub async fn visit_pods(client: &Client, namespace: &str, selector: &str, show: impl FnMut(Pod)) -> Result<(), Error> {
-    let requests = resources::requests(&resources::pods(), Some(namespace));
-    visit(client, requests, ListParams::default().labels(selector).limit(PAGE), show).await
-}
-
-/// The PodDisruptionBudgets of one namespace. They come from the API server's cache, which may lag by a moment, because
-/// each Node needs several such lists and a consistent one waits up to 100 ms for etcd.
-pub async fn pod_budgets(client: &Client, namespace: &str) -> Result<Vec<PodBudget>, Error> {
-    let api = Api::<PodDisruptionBudget>::namespaced(client.clone(), namespace);
-    Ok(within(TIMEOUT, api.list(&ListParams::default().match_any())).await?.into_iter().map(PodBudget::from).collect())
-}
-
-/// What Karpenter has said about why it does not disrupt a Node, the oldest first.
-pub async fn disruption_blocked(client: &Client, node: &str) -> Result<Vec<(Timestamp, String)>, Error> {
-    use k8s_openapi::api::core::v1::Event as CoreEvent;
-    // Events of objects that have no namespace are kept in this one.
-    let events = Api::<CoreEvent>::namespaced(client.clone(), "default");
-    let fields = format!("involvedObject.kind=Node,involvedObject.name={node},reason=DisruptionBlocked");
-    let mut said =
-        pages(&events, ListParams::default().fields(&fields), |event| (event.last_timestamp, event.message)).await?;
-    said.sort();
-    Ok(said.into_iter().filter_map(|(at, message)| Some((at?.0, message?))).collect())
+/// The pods that have a Node.
+pub async fn pods(client: &Client) -> Result<Vec<Pod>, Error> {
+    list(client, &resources::pods(), ListParams::default().fields("spec.nodeName!=")).await
 }
 
 /// The Events of every DriftPolicy that the API server still keeps.

@@ -2,7 +2,8 @@
 
 use k8s_openapi::api::{
     apps::v1::ControllerRevision,
-    core::v1::{ConfigMap, Node, Pod},
+    core::v1::{ConfigMap, Event, Node, Pod},
+    policy::v1::PodDisruptionBudget,
 };
 use kube::core::{ApiResource, DynamicObject, GroupVersionKind, Request, Resource};
 use nodedrift_api::{names::karpenter, policy::DriftPolicy};
@@ -23,6 +24,14 @@ pub fn nodes() -> ApiResource {
 
 pub fn pods() -> ApiResource {
     ApiResource::erase::<Pod>(&())
+}
+
+pub fn pod_budgets() -> ApiResource {
+    ApiResource::erase::<PodDisruptionBudget>(&())
+}
+
+pub fn events() -> ApiResource {
+    ApiResource::erase::<Event>(&())
 }
 
 pub fn policies() -> ApiResource {

@@ -1,6 +1,6 @@
 //! How much of a cluster is read. Every feed of one observer has the same scope.
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct Scope {
     /// Where our ConfigMap and revisions are. `None` where no controller was ever installed.
     pub namespace: Option<String>,
@@ -8,4 +8,6 @@ pub struct Scope {
     pub once: bool,
     /// Narrows the claims to those that this label selector matches.
     pub selector: Option<String>,
+    /// Narrows a single list of pods to those of this Node.
+    pub node: Option<String>,
 }

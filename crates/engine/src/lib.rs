@@ -7,8 +7,9 @@
 //! - [`model`] says what a class, an image and a machine are.
 //! - [`karpenter`] holds what we assume of Karpenter.
 //! - [`observe`] folds what is seen of a cluster into a snapshot.
-//! - [`decide`] turns a snapshot into verdicts, and into the next state of each rollout.
+//! - [`decide`] turns a snapshot into verdicts.
 //! - [`act`] turns those into writes.
+//! - [`rollout`] cures the nodes that are drifted.
 //! - [`commands`] has what only the command line needs.
 
 pub mod act;
@@ -17,5 +18,6 @@ pub mod decide;
 pub mod karpenter;
 pub mod model;
 pub mod observe;
+pub mod rollout;
 pub mod value;
 pub mod write;

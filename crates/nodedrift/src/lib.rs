@@ -5,7 +5,6 @@ mod clouds;
 mod commands;
 mod completion;
 mod connection;
-mod forecast;
 mod logging;
 pub mod manifests;
 mod output;

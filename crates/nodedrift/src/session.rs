@@ -5,11 +5,12 @@ use std::time::Duration;
 use anyhow::{Context, Result, anyhow, bail};
 use jiff::{SignedDuration, Timestamp};
 use kube::{Api, Client, api::ListParams};
-use nodedrift_api::{Claim, GroupKind, Text, Untyped, names};
+use nodedrift_api::{Claim, GroupKind, Text, Untyped, names, policy::Action};
 use nodedrift_cluster::{
     Error, Index, Observer, Scope, Sender, Slim, Touched, install_lease, is_held, reads, resources, within,
 };
 use nodedrift_engine::{
+    commands::outlook::Outlook,
     decide::{
         Grace, Judgements, Verdict,
         checks::{self, CheckState},
@@ -110,8 +111,12 @@ impl Session {
             snapshot.settings = config_map.settings();
             snapshot.clouds.access = config_map.clouds(KNOWN);
         }
-        let scope =
-            Scope { namespace: namespace.clone(), once: mode == Mode::Once, selector: selector.map(str::to_owned) };
+        let scope = Scope {
+            namespace: namespace.clone(),
+            once: mode == Mode::Once,
+            selector: selector.map(str::to_owned),
+            node: None,
+        };
         let observer = Observer::start(client.clone(), scope, &snapshot);
         let mut session = Self {
             client,
@@ -163,6 +168,28 @@ impl Session {
         self.poll().await;
     }
 
+    /// Reads the pods of one Node, or of all, since they may be why a node waits. A policy that only observes needs none.
+    pub async fn read_pods(&mut self, node: Option<&str>) {
+        match node {
+            Some(node) => self.observer.narrow_pods(node),
+            None if self.snapshot().claims.values().any(|claim| self.may_be_cured(claim)) => {}
+            None => return,
+        }
+        self.observer.want(Feed::Pods);
+        self.observer.want(Feed::PodBudgets);
+        self.index.catch_up(&mut self.observer).await;
+    }
+
+    fn may_be_cured(&self, claim: &Claim) -> bool {
+        let policy = self.snapshot().policies_for(&claim.meta.labels).next();
+        claim.is(names::CONDITION)
+            && policy.map_or(claim.annotation(names::HAS_AGENT).is_some(), |it| it.spec.action == Action::Remediate)
+    }
+
+    pub fn outlook(&self, judgements: &Judgements) -> Outlook<'_> {
+        Outlook::new(self.snapshot(), judgements, Timestamp::now())
+    }
+
     pub fn snapshot(&self) -> &Snapshot {
         &self.index.snapshot
     }
@@ -187,6 +214,16 @@ impl Session {
                     judgement.verdict = recorded;
                 }
             }
+        }
+        judgements
+    }
+
+    /// A node that is being drained is still there, and keeps its last verdict.
+    pub fn judge_with_leaving(&self) -> Judgements {
+        let mut judgements = self.judge();
+        for claim in self.snapshot().claims.values().filter(|claim| claim.meta.deleting && !claim.is_gone()) {
+            let Some(verdict) = Verdict::recorded(claim) else { continue };
+            judgements.entry(claim.meta.name.clone()).or_default().verdict = verdict;
         }
         judgements
     }

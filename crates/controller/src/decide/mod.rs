@@ -1,5 +1,4 @@
 //! When to ask the engine. Every decision about a node is made there.
 
 pub(crate) mod judging;
-mod pace;
 pub(crate) mod planning;

@@ -1,24 +1,30 @@
-//! Decides when to plan, and holds the writes and the reads that the latest plans want.
+//! Decides when to plan, and holds the writes that the latest plan wants. A plan looks at every claim, so each is followed
+//! by a rest in proportion to what it took.
 
-use std::{
-    collections::{BTreeSet, VecDeque},
-    time::Duration,
-};
+use std::{collections::VecDeque, time::Duration};
 
 use jiff::{SignedDuration, Timestamp};
-use nodedrift_api::Text;
 use nodedrift_engine::{
-    act::{self, PartialPlan, Plan, adoption, publish, revisions},
-    decide::{Judgements, rollout::WaitReason},
-    observe::{Feed, Observations, Policy, ProbesByAsker, Snapshot},
+    act::{adoption, publish, revisions},
+    decide::Judgements,
+    observe::{Feed, Observations, Snapshot},
+    rollout::{self, Plan, WaitReason},
     write::{Purpose, Target, Write},
 };
 use tokio::time::Instant;
 
-use super::pace::{Activity, Pace};
+/// So that a burst of changes makes one plan.
+const GATHER: Duration = Duration::from_millis(20);
+/// For each claim in the fleet, the head start that an edited class's own claims get over the plan.
+const HEAD_START: Duration = Duration::from_micros(10);
 
-/// With no more nodes than this in progress, a policy's whole rollout waits for each plan. So it gets plans of its own.
-const FEW: usize = 5;
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Activity {
+    Idle,
+    /// Nodes wait for something that no event tells of, such as a window.
+    Waiting,
+    InProgress,
+}
 
 /// These keep Karpenter from nodes, or let it at them.
 pub(crate) fn is_urgent(write: &Write) -> bool {
@@ -29,46 +35,23 @@ pub(crate) struct Planning {
     pub writes: VecDeque<Write>,
     /// One of them had to give way to another write on its object.
     pub overtaken: bool,
-    pub probes: ProbesByAsker,
     due: Instant,
-    pace: Pace,
-    /// The policies that wait for a plan of their own, and when it is due.
-    partial: Option<(BTreeSet<Text>, Instant)>,
-    partial_pace: Pace,
+    /// The soonest that a plan may follow any change, and an edit.
+    rested: Instant,
+    rested_for_edits: Instant,
+    head_start: Duration,
     activity: Activity,
 }
 
 impl Planning {
     pub fn new() -> Self {
-        Self {
-            writes: VecDeque::new(),
-            overtaken: false,
-            probes: ProbesByAsker::new(),
-            partial: None,
-            partial_pace: Pace::new(Instant::now()),
-            due: Instant::now(),
-            pace: Pace::new(Instant::now()),
-            activity: Activity::Idle,
-        }
+        let now = Instant::now();
+        let (writes, head_start, activity) = (VecDeque::new(), Duration::ZERO, Activity::Idle);
+        Self { writes, overtaken: false, due: now, rested: now, rested_for_edits: now, head_start, activity }
     }
 
     pub fn soon(&mut self) {
-        self.due = self.due.min(self.pace.after_change(Instant::now()));
-    }
-
-    /// A node in progress, or the next one, may be able to go on.
-    pub fn on_progress(&mut self) {
-        self.due = self.due.min(self.pace.after_progress(Instant::now()));
-    }
-
-    /// Likewise, for a node of this policy.
-    pub fn on_progress_of(&mut self, policy: &Policy) {
-        if policy.status.rollout.slots.len() > FEW {
-            return self.on_progress();
-        }
-        let due = self.partial_pace.after_progress(Instant::now());
-        self.partial.get_or_insert((BTreeSet::new(), due)).0.insert(policy.meta.name.clone());
-        self.soon();
+        self.due = self.due.min(self.rested.max(Instant::now() + GATHER));
     }
 
     /// The policy's status has just been written, so a write of it that still waits could only meet a conflict.
@@ -84,7 +67,7 @@ impl Planning {
     /// A policy, pool or class changed, and what the last plan wanted may now be wrong.
     pub fn at_once(&mut self) {
         self.writes.clear();
-        self.due = self.due.min(self.pace.after_edit(Instant::now()));
+        self.due = self.due.min(self.rested_for_edits.max(Instant::now() + self.head_start));
     }
 
     pub fn within(&mut self, limit: Duration) {
@@ -95,25 +78,7 @@ impl Planning {
         self.due
     }
 
-    pub fn partial_due(&self) -> Option<Instant> {
-        self.partial.as_ref().map(|(_, due)| *due)
-    }
-
-    /// Plans for the policies that wait for a plan of their own. What was planned for the others stands.
-    pub fn run_partial(&mut self, snapshot: &Snapshot, judgements: &Judgements, observations: &Observations) {
-        let Some((policies, _)) = self.partial.take() else { return };
-        let PartialPlan { writes, probes, coverage } =
-            act::plan_for(&policies, snapshot, judgements, observations, Timestamp::now());
-        self.writes.retain(|write| !coverage.includes(write));
-        writes.into_iter().rev().for_each(|write| self.writes.push_front(write));
-        self.probes.extend(probes);
-    }
-
-    pub fn rest_after_partial(&mut self, took: Duration) {
-        self.partial_pace.pay(Instant::now(), took);
-    }
-
-    /// The plan is returned without its writes and probes, which are kept here.
+    /// The plan is returned without its writes, which are kept here.
     pub fn run(
         &mut self,
         snapshot: &mut Snapshot,
@@ -123,10 +88,9 @@ impl Planning {
         linger: SignedDuration,
     ) -> Plan {
         let now = Timestamp::now();
-        let mut plan = act::plan(snapshot, judgements, observations, now);
+        let mut plan = rollout::plan(snapshot, judgements, observations, now);
         let upkeep = revisions::upkeep(snapshot, now, linger);
         let published = if snapshot.is_live(&Feed::ConfigMap) { publish(snapshot, namespace) } else { None };
-        (self.probes, self.partial) = (std::mem::take(&mut plan.probes), None);
         self.writes = std::mem::take(&mut plan.writes).into();
         self.writes.extend(published.into_iter().chain(upkeep.writes).chain(adoption::writes(snapshot)));
         upkeep.forget.iter().for_each(|(class, revision)| snapshot.forget_revision(class, revision));
@@ -151,7 +115,14 @@ impl Planning {
 
     /// Sets the time of the next plan, by all that this one cost.
     pub fn rest(&mut self, took: Duration, claims: usize) {
-        self.due = self.pace.planned(Instant::now(), took, claims, self.activity);
+        let (now, claims, second) = (Instant::now(), u32::try_from(claims).unwrap_or(u32::MAX), Duration::from_secs(1));
+        let (rest, period) = match self.activity {
+            Activity::Idle => ((Duration::from_millis(1) * claims).min(second * 10), second * 30),
+            Activity::Waiting => ((took * 50).min(second), second * 5),
+            Activity::InProgress => ((took * 16).min(second), second),
+        };
+        (self.rested, self.rested_for_edits) = (now + rest, now + (took * 4).min(second));
+        (self.due, self.head_start) = (now + rest.max(period), HEAD_START * claims);
     }
 
     /// A standby plans nothing, but must not hoard the revisions that the leader collects.

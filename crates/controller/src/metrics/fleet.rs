@@ -5,12 +5,12 @@ use std::{collections::BTreeMap, fmt};
 use jiff::Timestamp;
 use nodedrift_api::{Text, names, policy::DriftPolicyStatus, safeguards::QueryState};
 use nodedrift_engine::{
-    act::Plan,
     decide::{
         FindingKind, Judgements, Status,
         unclaimed::{NodeVerdict, Unclaimed, judge_unclaimed},
     },
     observe::{Feed, Snapshot},
+    rollout::Plan,
 };
 use prometheus_client::{encoding::DescriptorEncoder, metrics::MetricType};
 
@@ -224,7 +224,7 @@ impl FleetGauges {
     }
 
     fn add_safeguards(&mut self, policy: &str, status: &DriftPolicyStatus) {
-        if let Some(progress) = &status.rollout.progress {
+        if let Some(progress) = status.step.and(status.rollout.progress.as_ref()) {
             self.set(Kind::Step, policy, "", progress.step);
             self.set(Kind::StepNodes, policy, "Done", progress.done);
             self.set(Kind::StepNodes, policy, "Wanted", progress.wanted);

@@ -1,9 +1,6 @@
 //! The inputs that no watch brings. Each runs beside the main loop, and only reports to it.
 
-pub(crate) mod censuses;
 pub(crate) mod clouds;
 pub(crate) mod edits;
 pub(crate) mod freshness;
-pub(crate) mod probes;
 pub(crate) mod queries;
-mod turn;

@@ -1,39 +1,17 @@
 //! What the loop does with each thing that it hears.
 
 use jiff::Timestamp;
-use nodedrift_api::{Claim, ClassRef, GroupKind, Text, ledger::Phase};
+use nodedrift_api::{Claim, ClassRef, GroupKind};
 use nodedrift_cluster::{Object, Touched, Update, feed_of, is_left_to_watch};
 use nodedrift_engine::{
-    act::gate,
-    observe::{Feed, FeedState, Policy, Snapshot, Survey, timeline::Generation},
+    observe::{Feed, FeedState, timeline::Generation},
+    rollout::effects::gate,
     write::{Purpose, Target},
 };
-use tracing::{info, warn};
+use tracing::info;
 
 use super::state::{Controller, VersionReading};
-use crate::{act::writer::Done, observe::censuses::Counts};
-
-fn policy_at<'a>(snapshot: &'a Snapshot, target: &Target) -> Option<&'a Policy> {
-    let Target::Policy(name) = target else { return None };
-    snapshot.policies.iter().find(|policy| policy.meta.name == *name)
-}
-
-/// The policy whose slot may end now: the claim had it and is gone, or is the replacement that it waits for.
-fn waits_for<'a>(snapshot: &'a Snapshot, claim: &Text) -> Option<&'a Policy> {
-    let is_gone = !snapshot.claims.contains_key(claim);
-    snapshot.policies.iter().find(|policy| {
-        policy.status.rollout.slots.iter().any(|slot| {
-            (is_gone && slot.claim == **claim)
-                || (slot.phase == Phase::Verifying && slot.successor.as_deref() == Some(claim))
-        })
-    })
-}
-
-/// Whether the write stored a slot whose next step is ours, or readied a pool for one.
-fn moves_a_rollout(snapshot: &Snapshot, target: &Target, purpose: Purpose) -> bool {
-    let Some(policy) = policy_at(snapshot, target) else { return matches!(purpose, Purpose::Gate | Purpose::Hold) };
-    policy.status.rollout.slots.iter().any(|slot| matches!(slot.phase, Phase::Requested | Phase::Verifying))
-}
+use crate::act::writer::Done;
 
 impl Controller {
     pub(super) fn touch(&mut self, touched: Touched) {
@@ -54,11 +32,11 @@ impl Controller {
             Touched::Nothing => {}
             // After a fleet-wide edit there are thousands of these, and they change no plan.
             Touched::Conditions(ref name) if self.judging.is_recorded(&self.index.snapshot, name) => return,
-            Touched::Claim(ref name) => match waits_for(&self.index.snapshot, name) {
-                Some(policy) => self.planning.on_progress_of(policy),
-                None => self.planning.soon(),
-            },
-            Touched::Conditions(_) | Touched::Node { .. } | Touched::Progress | Touched::Stored(_) => {
+            Touched::Claim(_)
+            | Touched::Conditions(_)
+            | Touched::Node { .. }
+            | Touched::Progress
+            | Touched::Stored(_) => {
                 self.planning.soon();
             }
             // Claims may have waited for our view of the pool to catch up.
@@ -69,14 +47,6 @@ impl Controller {
             }
         }
         self.judging.touch(touched);
-    }
-
-    /// Something has come that a policy or a pool was waiting for.
-    fn on_progress(&mut self, of: &Target) {
-        match policy_at(&self.index.snapshot, of) {
-            Some(policy) => self.planning.on_progress_of(policy),
-            None => self.planning.on_progress(),
-        }
     }
 
     pub(super) fn on_update(&mut self, update: Update) {
@@ -104,40 +74,6 @@ impl Controller {
         self.reconsider_launches(|_| true);
     }
 
-    pub(super) fn on_survey(&mut self, node: Text, survey: Survey) {
-        let waiting = self
-            .planning
-            .probes
-            .iter()
-            .find(|(_, probes)| probes.nodes.get(&node).is_some_and(|probe| probe.is_urgent()));
-        if let Some(asker) = waiting.map(|(asker, _)| asker.clone()) {
-            self.on_progress(&asker);
-        }
-        let old = self.observations.surveys.get(&node);
-        if old.is_none_or(|old| old.found != survey.found) {
-            self.planning.soon();
-        }
-        if let Err(cause) = &survey.found
-            && old.is_none_or(|old| old.found.is_ok())
-        {
-            warn!(%node, "{cause}");
-        }
-        self.observations.surveys.insert(node, survey);
-    }
-
-    pub(super) fn on_censuses(&mut self, counts: Counts) {
-        let mut served = Vec::new();
-        for (asker, probes) in &mut self.planning.probes {
-            let awaited = counts.keys().filter(|workload| probes.awaited.remove(*workload)).count();
-            served.extend((awaited > 0).then(|| asker.clone()));
-        }
-        for asker in &served {
-            self.on_progress(asker);
-        }
-        self.observations.censuses.extend(counts);
-        self.planning.soon();
-    }
-
     fn reconsider_launches(&mut self, is_concerned: impl Fn(&Claim) -> bool) {
         if !self.leading {
             return;
@@ -153,6 +89,7 @@ impl Controller {
         for (feed, _) in snapshot
             .feeds
             .iter()
+            .filter(|(feed, _)| !Feed::OF_PODS.contains(feed))
             .filter(|(feed, state)| **state != FeedState::NotInstalled || !matches!(feed, Feed::Kind(_)))
         {
             self.metrics.watching(feed.to_string(), snapshot.is_known(feed));
@@ -218,9 +155,6 @@ impl Controller {
                 if let Some(write) = pool.and_then(|pool| gate::disown(pool.pool.as_ref()?)) {
                     self.planning.writes.push_front(write);
                 }
-            }
-            if moves_a_rollout(&self.index.snapshot, &write.target, write.purpose) {
-                self.on_progress(&write.target);
             }
             self.planning.soon();
         } else if std::mem::take(&mut self.planning.overtaken) {

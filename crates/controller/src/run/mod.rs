@@ -118,8 +118,6 @@ impl Controller {
                     self.judging.touch_query(&self.index.snapshot, &query, &reading);
                     self.index.snapshot.clouds.readings.insert(query, reading);
                 }
-                (node, survey) = self.prober.next() => self.on_survey(node, survey),
-                counted = self.counter.next() => self.on_censuses(counted),
                 Ok(()) = self.terms.changed() => {}
                 () = self.querier.next(&mut self.observations.answers) => self.planning.soon(),
                 () = tokio::task::yield_now(), if self.leading && !self.judging.is_current() => {}
@@ -138,7 +136,7 @@ impl Controller {
         });
         let mut wake = self.planning.due().min(now + Duration::from_secs(1));
         if self.leading {
-            wake = [recheck, self.planning.partial_due(), self.writer.next_wake(), self.poller.next_due()]
+            wake = [recheck, self.writer.next_wake(), self.poller.next_due()]
                 .into_iter()
                 .flatten()
                 .fold(wake, Instant::min);
@@ -203,7 +201,7 @@ impl Controller {
         (self.judging, self.planning, self.queue) = (Judging::default(), Planning::new(), FairQueue::default());
         self.freshness = Freshness::new(self.client.clone());
         self.poller.keep_only(&HashSet::new(), &mut self.index.snapshot.clouds);
-        self.follow_plan();
+        self.observer.drop_pods(&mut self.index.snapshot);
         self.metrics.set_fleet(None);
         self.querier.want(&BTreeMap::new(), &mut self.observations.answers);
         self.metrics.set_refused(BTreeMap::new());

@@ -25,11 +25,9 @@ use crate::{
     leadership::Term,
     metrics::Metrics,
     observe::{
-        censuses::Counter,
         clouds::{self, Poller},
         edits::Edits,
         freshness::Freshness,
-        probes::Prober,
         queries::Querier,
     },
 };
@@ -58,8 +56,7 @@ pub(super) struct Controller {
     pub edits: Edits,
     pub poller: Poller,
     pub querier: Querier,
-    pub prober: Prober,
-    pub counter: Counter,
+    pub pods_needed_until: Instant,
     pub observations: Observations,
 
     pub judging: Judging,
@@ -98,15 +95,14 @@ impl Controller {
         Self {
             observer: Observer::start(
                 client.clone(),
-                Scope { namespace: Some(config.namespace.clone()), once: false, selector: None },
+                Scope { namespace: Some(config.namespace.clone()), ..Scope::default() },
                 &snapshot,
             ),
             index: Index::new(snapshot),
             poller: Poller::new(config.readers, config.cloud_poll, metrics.clone()),
             querier: Querier::new(config.prometheus),
             edits: Edits::new(client.clone()),
-            prober: Prober::new(client.clone()),
-            counter: Counter::new(client.clone()),
+            pods_needed_until: Instant::now(),
             observations: Observations::default(),
             freshness: Freshness::new(client.clone()),
             writer: Writer::new(sender, config.dry_run, metrics.clone()),

@@ -72,38 +72,25 @@ impl Controller {
         }
         if is_due(&self.planning) {
             self.plan();
-        } else if self.planning.partial_due().is_some_and(|due| due <= Instant::now()) {
-            self.plan_partly();
         }
     }
 
-    fn refresh_observations(&mut self) {
-        self.observations.refusals = self.writer.refusals();
-        self.observations.sightings.update(&self.index.snapshot, Timestamp::now());
-    }
-
-    fn plan_partly(&mut self) {
-        let began = Instant::now();
-        self.refresh_observations();
-        self.planning.run_partial(&self.index.snapshot, &self.judging.judgements, &self.observations);
-        self.follow_plan();
-        self.planning.rest_after_partial(began.elapsed());
-    }
-
-    /// Asks for the pods that the plans need, and puts their writes in order.
-    pub(super) fn follow_plan(&mut self) {
-        self.counter.want(&self.planning.probes, &mut self.observations.censuses);
-        self.prober.want(&self.planning.probes, &mut self.observations.surveys);
-        // A thousand holds that were refused before must not keep a policy's status from saying so.
-        let writes = self.planning.writes.make_contiguous();
-        writes.sort_by_cached_key(|write| !is_urgent(write) && self.writer.is_retry(write));
+    /// They are kept for a while after the last rollout, since listing them costs far more than watching.
+    fn follow_pods(&mut self, are_needed: bool) {
+        if are_needed {
+            self.pods_needed_until = Instant::now() + Duration::from_mins(1);
+            Feed::OF_PODS.into_iter().for_each(|feed| self.observer.want(feed));
+        } else if self.pods_needed_until <= Instant::now() {
+            self.observer.drop_pods(&mut self.index.snapshot);
+        }
     }
 
     fn plan(&mut self) {
         let began = Instant::now();
         self.writer.sweep(&self.index.snapshot);
         self.writer.report(&mut self.index.snapshot.settings);
-        self.refresh_observations();
+        self.observations.refusals = self.writer.refusals();
+        self.observations.sightings.update(&self.index.snapshot, Timestamp::now());
         let (snapshot, judgements) = (&mut self.index.snapshot, &self.judging.judgements);
         let plan = self.planning.run(snapshot, judgements, &self.observations, &self.namespace, self.grace);
         self.poller
@@ -115,7 +102,10 @@ impl Controller {
         self.observations.sightings.keep_only(&plan.gates);
         self.querier.want(&plan.queries, &mut self.observations.answers);
         self.freshness.sweep(&self.index);
-        self.follow_plan();
+        self.follow_pods(plan.needs_pods);
+        // A thousand holds that were refused before must not keep a policy's status from saying so.
+        let writes = self.planning.writes.make_contiguous();
+        writes.sort_by_cached_key(|write| !is_urgent(write) && self.writer.is_retry(write));
         self.planning.rest(began.elapsed(), self.index.snapshot.claims.len());
         if !self.index.snapshot.settings.refused_writes.is_empty() {
             // No event tells that a refusal has ended.

@@ -1,16 +1,23 @@
 //! What an operator can do about a node or a rollout that does not move. `None` means that it moves by itself.
 
-use nodedrift_api::names;
+use jiff::Timestamp;
+use nodedrift_api::{ledger::Culprit, names};
 
 use crate::{
-    decide::{Status, Verdict, rollout::WaitReason},
-    observe::{Policy, Snapshot, Stops},
+    decide::{Status, Verdict},
+    observe::{Policy, Snapshot, Stops, stops::halt_of},
+    rollout::{Wait, WaitReason},
 };
 
-/// `state` is the reason of the policy's `Progressing` condition.
-pub fn for_state(snapshot: &Snapshot, policy: &Policy, state: &str) -> Option<String> {
-    let reason = WaitReason::ALL.iter().find(|reason| reason.name() == state)?;
-    for_wait(snapshot, Some(policy), *reason)
+/// Goes by the reason of the policy's `Progressing` condition.
+pub fn for_state(snapshot: &Snapshot, policy: &Policy, now: Timestamp) -> Option<String> {
+    let state = &policy.condition("Progressing")?.reason;
+    for_reason(snapshot, Some(policy), *WaitReason::ALL.iter().find(|reason| reason.name() == state)?, now)
+}
+
+pub fn for_wait(snapshot: &Snapshot, policy: Option<&Policy>, wait: &Wait, now: Timestamp) -> Option<String> {
+    let remedy = wait.remedy.as_ref().map(|command| format!("run `{command}`"));
+    remedy.or_else(|| for_reason(snapshot, policy, wait.reason, now))
 }
 
 /// For a node that is not drifted.
@@ -23,11 +30,11 @@ pub fn for_verdict(claim: &str, verdict: &Verdict) -> Option<String> {
     })
 }
 
-pub fn for_wait(snapshot: &Snapshot, policy: Option<&Policy>, reason: WaitReason) -> Option<String> {
+pub fn for_reason(snapshot: &Snapshot, policy: Option<&Policy>, reason: WaitReason, now: Timestamp) -> Option<String> {
     use WaitReason as Why;
     let name = policy.map_or("--hosts", Policy::resume_argument);
     let fixed = match reason {
-        Why::Paused => return Some(lift_pause(snapshot, policy)),
+        Why::Paused => return Some(lift_pause(snapshot, policy, now)),
         Why::Halted => return Some(lift_halt(policy)),
         Why::Failed => return Some(format!("fix the cause, then run `nodedrift resume {name}`")),
         Why::AwaitingApproval => return Some(format!("run `nodedrift promote {name}` to approve this step")),
@@ -73,12 +80,12 @@ pub fn for_wait(snapshot: &Snapshot, policy: Option<&Policy>, reason: WaitReason
     Some(fixed.to_owned())
 }
 
-/// A node also waits for a policy that is not its own, if that gates its pool.
-const ANOTHERS: &str = "resume the policy that also gates the pool";
+/// A node also waits for a policy that is not its own, if that selects it or gates its pool.
+const ANOTHERS: &str = "resume the other policy that the message names";
 
-fn lift_pause(snapshot: &Snapshot, policy: Option<&Policy>) -> String {
+fn lift_pause(snapshot: &Snapshot, policy: Option<&Policy>, now: Timestamp) -> String {
     match policy {
-        _ if Stops::in_force(snapshot).pause.is_some() => "run `nodedrift resume --all`".to_owned(),
+        _ if Stops::in_force(snapshot).paused_by(now).is_some() => "run `nodedrift resume --all`".to_owned(),
         Some(policy) if policy.meta.annotations.has(names::PAUSED) => {
             format!("run `nodedrift resume {}`", policy.meta.name)
         }
@@ -88,14 +95,14 @@ fn lift_pause(snapshot: &Snapshot, policy: Option<&Policy>) -> String {
 }
 
 fn lift_halt(policy: Option<&Policy>) -> String {
-    match policy {
-        Some(policy) if policy.is_implicit() => "fix the cause, then run `nodedrift resume --hosts`".to_owned(),
-        Some(Policy { meta, status, .. }) if status.rollout.halt.is_some() || meta.annotations.has(names::HALTED) => {
-            let name = &meta.name;
-            format!(
-                "fix the cause, or undo the change with `nodedrift rollback {name}`; then run `nodedrift resume {name}`"
-            )
-        }
-        _ => ANOTHERS.to_owned(),
+    let Some((policy, halt)) = policy.and_then(|policy| Some((policy, halt_of(policy)?))) else {
+        return ANOTHERS.to_owned();
+    };
+    let name = policy.resume_argument();
+    let go_on = format!("fix the cause, then run `nodedrift resume {name}`");
+    if halt.culprit == Culprit::Change && !policy.is_implicit() {
+        format!("undo the change with `nodedrift rollback {name}`; or {go_on}")
+    } else {
+        go_on
     }
 }

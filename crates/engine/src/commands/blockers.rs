@@ -2,16 +2,16 @@
 //! first, by the same rules.
 
 use jiff::Timestamp;
-use nodedrift_api::{Claim, Pod, names::karpenter};
+use nodedrift_api::{Claim, names::karpenter};
 
 use crate::{
-    decide::rollout::blocked::{by_limits, forced_deletion},
     karpenter::{
         Hold, Pool,
-        blockers::{PodBudget, for_drain, for_karpenter, is_empty},
-        gate::{self, Gate},
+        blockers::{for_drain, for_karpenter},
+        gate,
     },
     observe::Snapshot,
+    rollout::cure::replace::{by_limits, forced_deletion},
 };
 
 #[derive(Debug, Default)]
@@ -21,8 +21,10 @@ pub struct Obstacles {
     pub forced: Vec<String>,
 }
 
-/// `pods` are those on the claim's Node.
-pub fn obstacles(snapshot: &Snapshot, claim: &Claim, pods: &[Pod], budgets: &[PodBudget], now: Timestamp) -> Obstacles {
+/// Our own gate and holds are none of them: they are how the node waits its turn.
+pub fn obstacles(snapshot: &Snapshot, claim: &Claim, now: Timestamp) -> Obstacles {
+    let pods = snapshot.node_of(claim).map_or(&[][..], |node| snapshot.pods.on(&node.meta.name));
+    let budgets = snapshot.pods.budgets();
     let mut found = Obstacles::default();
     if !snapshot.karpenter_in_charge(claim) {
         let policy = snapshot.policies_for(&claim.meta.labels).next();
@@ -31,12 +33,8 @@ pub fn obstacles(snapshot: &Snapshot, claim: &Claim, pods: &[Pod], budgets: &[Po
         found.blockers.extend(blockers.map(|blocker| blocker.to_string()));
         return found;
     }
-    match snapshot.node_of(claim).map_or(Hold::None, Hold::of) {
-        Hold::Ours => {
-            found.blockers.push(format!("the Node has {}, from our gate, until its turn", karpenter::DO_NOT_DISRUPT));
-        }
-        Hold::Theirs => found.blockers.push(format!("the Node has {}", karpenter::DO_NOT_DISRUPT)),
-        Hold::None => {}
+    if snapshot.node_of(claim).is_some_and(|node| Hold::of(node) == Hold::Theirs) {
+        found.blockers.push(format!("the Node has {}", karpenter::DO_NOT_DISRUPT));
     }
     for blocker in for_karpenter(pods, budgets, now) {
         match forced_deletion(claim, &blocker) {
@@ -48,20 +46,18 @@ pub fn obstacles(snapshot: &Snapshot, claim: &Claim, pods: &[Pod], budgets: &[Po
         && let Some((_, pool)) = snapshot.pool_of(claim)
     {
         found.blockers.extend(by_budgets(snapshot, pool, now));
-        found.blockers.extend(by_limits(snapshot, pool, is_empty(pods)));
+        found.blockers.extend(by_limits(snapshot, pool, pods));
     }
     found
 }
 
 fn by_budgets(snapshot: &Snapshot, pool: &Pool, now: Timestamp) -> Vec<String> {
     let name = &pool.meta.name;
-    let mut blockers =
-        Vec::from_iter((Gate::of(pool) == Gate::Shut).then(|| format!("our gate on NodePool/{name} is shut")));
-    blockers.extend(pool.unreadable_budget());
+    let mut blockers = Vec::from_iter(pool.unreadable_budget());
     let members: Vec<_> = snapshot
         .claims
         .values()
-        .filter(|claim| claim.pool() == Some(name) && claim.is(karpenter::INITIALIZED))
+        .filter(|claim| claim.pool() == Some(name) && !claim.is_gone() && claim.is(karpenter::INITIALIZED))
         .collect();
     let down = members
         .iter()

@@ -8,12 +8,15 @@ use nodedrift_api::{
 };
 
 use crate::{
-    act::{avoid, conditions, gate, handoff, holds, provider_hash, repair},
+    act::conditions,
     decide::Verdict,
     karpenter::{handoff::HandOff, karpenters_drifted},
     observe::{Snapshot, stops::stoppable},
+    rollout::effects::{gate, hand_off, holds, provider_hash, repair, taint},
     write::{Op, Purpose, Target, Write, guarded},
 };
+
+const STOPS: [&str; 2] = [names::STOPPED, names::KEPT];
 
 /// The next write for each object, and what it does. Repeat until none is left.
 pub fn steps(snapshot: &Snapshot) -> Vec<(Write, String)> {
@@ -59,15 +62,16 @@ fn others(snapshot: &Snapshot) -> impl Iterator<Item = (Write, String)> {
             "delete".to_owned(),
         )
     });
-    let copies = stoppable(snapshot)
-        .filter(|(target, meta)| !matches!(target, Target::Claim(_)) && meta.annotations.has(names::STOPPED));
+    let copies = stoppable(snapshot).filter(|(target, meta)| {
+        !matches!(target, Target::Claim(_)) && STOPS.iter().any(|key| meta.annotations.has(key))
+    });
     let copies = copies.map(|(target, meta)| {
         (
-            Write::annotate(Purpose::Cleanup, target, meta, [(names::STOPPED, None)]),
-            "remove the copy of the pause".to_owned(),
+            Write::annotate(Purpose::Cleanup, target, meta, STOPS.map(|key| (key, None))),
+            "remove the copy of the pause or the halt".to_owned(),
         )
     });
-    let untainted = |node| Some((avoid::untaint(node)?, "remove our taint".to_owned()));
+    let untainted = |node| Some((taint::untaint(node)?, "remove our taint".to_owned()));
     pools
         .chain(copies)
         .chain(snapshot.nodes.values().filter_map(move |node| untainted(node).or_else(|| of_node(node))))
@@ -88,7 +92,7 @@ fn of_claim(snapshot: &Snapshot, claim: &Claim) -> Option<(Write, String)> {
     }
     let (mut annotations, mut effect) = (ours(&claim.meta), "remove our annotations and conditions".to_owned());
     if HandOff::of(claim).is_recorded() {
-        let undo = handoff::undo(snapshot, claim, &Verdict::recorded(claim).unwrap_or_default());
+        let undo = hand_off::undo(snapshot, claim, &Verdict::recorded(claim).unwrap_or_default());
         annotations.extend(undo.into_iter().map(|(key, value)| (key.to_owned(), value)));
         effect += ", and take back the hand-off";
     }

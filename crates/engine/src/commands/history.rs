@@ -3,17 +3,13 @@
 use std::collections::BTreeMap;
 
 use jiff::Timestamp;
-use nodedrift_api::{Claim, ClassRef, GroupKind, Text, agent::Report, names};
+use nodedrift_api::{Claim, ClassRef, GroupKind, Text};
 use serde::Serialize;
 use serde_json::Value;
 
 use crate::{
     decide::{Finding, FindingKind, Template},
-    model::{
-        profile::{Live, Profile},
-        settings,
-        spec::Rules,
-    },
+    model::{profile::Profile, spec::Rules},
     observe::{ClassHistory, ClassState, Snapshot},
     value::{Reason, Side},
 };
@@ -82,22 +78,8 @@ impl<'a> Tracked<'a> {
         self.template().baseline(snapshot, claim, self.history).revision
     }
 
-    /// The baseline, unless the node is a host that has since been repaired to a later revision. Its stamp stays.
     pub(super) fn run_by(self, snapshot: &Snapshot, claim: &Claim) -> Text {
-        let (baseline, timeline) = (self.baseline(snapshot, claim), &self.history.timeline);
-        if self.current.profile.live != Some(Live::HostKubelet) {
-            return baseline;
-        }
-        let report = snapshot.node_of(claim).and_then(|node| node.meta.annotations.json::<Report>(names::AGENT_REPORT));
-        let Some(running) = report.and_then(|report| report.settings) else { return baseline };
-        // No repair changes the image.
-        let image = timeline.revisions.get(&baseline).map(|launched| &launched.spec["image"]);
-        let mut revisions = timeline.latest_first().into_iter().filter_map(|name| timeline.revisions.get(name));
-        let fitting = revisions.find(|revision| {
-            image.is_none_or(|image| *image == revision.spec["image"])
-                && settings::differences(&revision.spec["kubelet"], &running).is_empty()
-        });
-        fitting.map_or(baseline, |revision| revision.name.clone())
+        self.template().run_by(snapshot, claim, self.history)
     }
 
     /// Fields that are no drift are edits too, so none is ignored.

@@ -3,7 +3,7 @@
 
 use std::collections::BTreeSet;
 
-use nodedrift_api::{Claim, Text, ledger::Halt, names, policy::DriftPolicyStatus};
+use nodedrift_api::{Claim, Text, ledger::Halt, policy::DriftPolicyStatus};
 
 use crate::observe::{ControllerConfigMap, Feed, Snapshot};
 
@@ -35,11 +35,7 @@ pub fn of(snapshot: &Snapshot, names: &BTreeSet<Text>) -> RolloutOutcome {
     for policy in policies.filter(|policy| names.contains(&policy.meta.name)) {
         let (name, ledger) = (policy.title(), &policy.status.rollout);
         let is_current = policy.is_implicit() || policy.status.observed_generation == policy.meta.generation;
-        let is_resumed =
-            policy.meta.annotations.get(names::RESUMED).is_some_and(|token| ledger.resumed.as_deref() != Some(token));
-        if let Some(Halt { reason, message, .. }) = &ledger.halt
-            && !is_resumed
-        {
+        if let Some(Halt { reason, message, .. }) = ledger.halt.as_ref().filter(|_| policy.new_resume().is_none()) {
             return RolloutOutcome::Failed(format!("{name} has halted ({reason}): {message}"));
         }
         if is_current && let Some(problem) = invalidity(&policy.status) {

@@ -1,18 +1,15 @@
 //! Whose turn it is, for `status` and `explain`. What is in progress comes from the stored ledgers, and why the others
 //! wait from the controller's own planner.
 
-use std::collections::HashMap;
+use std::collections::BTreeMap;
 
 use jiff::Timestamp;
-use nodedrift_api::{Claim, Text, ledger::Slot};
+use nodedrift_api::{Claim, ledger::Slot};
 
 use crate::{
-    act::{self, Plan},
-    decide::{
-        Judgements,
-        rollout::{Wait, WaitReason},
-    },
-    observe::{ControllerConfigMap, Observations, Policy, Snapshot, Survey},
+    decide::Judgements,
+    observe::{ControllerConfigMap, Observations, Policy, Snapshot},
+    rollout::{self, Plan, Wait},
 };
 
 pub struct Outlook<'a> {
@@ -35,20 +32,10 @@ pub enum Turn<'a> {
 }
 
 impl<'a> Outlook<'a> {
-    /// A Node with no survey is taken to have no blocker.
-    pub fn new(
-        snapshot: &'a Snapshot,
-        judgements: &Judgements,
-        mut surveys: HashMap<Text, Survey>,
-        now: Timestamp,
-    ) -> Self {
-        // The planner starts a node only on a fresh look. We start none, so an older one will do.
-        for survey in surveys.values_mut() {
-            survey.at = now;
-        }
-        let observations = Observations { surveys, ..Observations::assuming_no_blocker() };
+    /// Pods that the snapshot lacks block nothing.
+    pub fn new(snapshot: &'a Snapshot, judgements: &Judgements, now: Timestamp) -> Self {
         let lone_hosts = snapshot.config_map.as_ref().map(ControllerConfigMap::lone_hosts);
-        Self { snapshot, now, lone_hosts, plan: act::plan(snapshot, judgements, &observations, now) }
+        Self { snapshot, now, lone_hosts, plan: rollout::plan(snapshot, judgements, &Observations::of_command(), now) }
     }
 
     /// With the built-in one of hosts that no policy selects.
@@ -68,13 +55,27 @@ impl<'a> Outlook<'a> {
     pub fn turn(&self, claim: &Claim) -> Turn<'_> {
         match (self.find_slot(|slot| slot.uid == *claim.meta.uid), self.plan.waits.get(&claim.meta.name)) {
             (Some((_, slot)), _) => Turn::InProgress(slot),
-            _ if claim.meta.deleting => Turn::Leaving,
-            // A command counts no workloads, so its own plan gets no further than this.
-            (None, Some(wait)) if wait.reason == WaitReason::CheckingPods => Turn::Next,
             (None, Some(wait)) => Turn::Waiting(wait),
+            _ if claim.meta.deleting => Turn::Leaving,
             _ if self.plan.statuses.is_empty() => Turn::Unknown,
             _ => Turn::Next,
         }
+    }
+
+    /// The policy's nodes by why they wait, as [`Self::turn`] says of each. The controller's count stands in if we cannot tell.
+    pub fn waiting(&'a self, policy: &'a Policy) -> &'a BTreeMap<String, usize> {
+        &self.plan.statuses.get(&policy.meta.name).unwrap_or(&policy.status).waiting
+    }
+
+    /// Whether it was launched from a change that has halted.
+    pub fn runs_halted_change(&self, claim: &Claim) -> bool {
+        let ledgers = self.policies().map(|policy| &policy.status.rollout);
+        let mut halted =
+            ledgers.filter_map(|ledger| ledger.change(&ledger.halt.as_ref().filter(|it| it.culprit.is_change())?.pool));
+        halted.any(|change| {
+            change.bad.iter().any(|bad| *bad == *claim.meta.name)
+                || (claim.pool() == Some(&change.what.pool) && claim.meta.created > change.claims.newest_at_start)
+        })
     }
 
     /// The claims that go next, in order: first those that could start now.

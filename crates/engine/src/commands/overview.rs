@@ -5,14 +5,23 @@ use std::collections::BTreeMap;
 
 use jiff::{SignedDuration, Timestamp};
 use nodedrift_api::{
+    Claim,
+    change::Difference,
     ledger::{Halt, Method, Phase, Slot},
+    policy::RolloutPhase,
     progress::WatchedWorkload,
     safeguards::QueryStatus,
 };
 use serde::Serialize;
 
-use super::{advice, outlook::Outlook};
-use crate::observe::Policy;
+use super::{
+    advice,
+    outlook::{Outlook, Turn},
+};
+use crate::{
+    observe::{self, Policy},
+    rollout::steps,
+};
 
 #[derive(Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -22,6 +31,15 @@ pub struct Overview<'a> {
     /// The reason of its `Progressing` condition, or empty before the controller has written one.
     pub state: &'a str,
     pub message: &'a str,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub phase: Option<RolloutPhase>,
+    pub changes: Vec<&'a Difference>,
+    /// Who paused it and why.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub pause: Option<&'a str>,
+    /// The nodes that run the change which has halted.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub halted_nodes: Vec<Named<'a>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub halt: Option<&'a Halt>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -52,6 +70,9 @@ pub struct Step<'a> {
     pub awaits_approval: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub approved_by: Option<&'a str>,
+    /// Each step as the policy has it.
+    #[serde(skip)]
+    pub all: &'a [observe::step::Step],
 }
 
 #[derive(Debug, Serialize)]
@@ -109,24 +130,50 @@ pub enum WorkloadState {
 impl<'a> Overview<'a> {
     pub fn of(outlook: &'a Outlook, policy: &'a Policy) -> Self {
         let (status, ledger) = (&policy.status, &policy.status.rollout);
-        let progressing = status.conditions.iter().find(|condition| condition.type_ == "Progressing");
+        let progressing = policy.condition("Progressing");
         let (state, message) = progressing.map_or(("", ""), |condition| (&condition.reason, &condition.message));
-        let lost = ledger.failed.iter().filter(|name| !outlook.snapshot.claims.contains_key(&name.as_str().into()));
+        let (snapshot, waiting) = (outlook.snapshot, outlook.waiting(policy));
+        let lost = ledger.failed.iter().filter(|name| snapshot.claim(name).is_none_or(Claim::is_gone));
+        let is_ours = |claim: &&Claim| outlook.policy_of(claim).is_some_and(|its| its.meta.name == policy.meta.name);
+        let halted_pool = ledger.halt.as_ref().map(|halt| &*halt.pool);
+        let halted = snapshot
+            .claims
+            .values()
+            .filter(|it| halted_pool.is_some_and(|pool| it.pool().is_none_or(|its| its == pool)));
+        let remedy = |claim| match outlook.turn(claim) {
+            Turn::Waiting(wait) if wait.remedy.is_some() && wait.reason.name() == state && is_ours(&claim) => {
+                advice::for_wait(snapshot, Some(policy), wait, outlook.now)
+            }
+            _ => None,
+        };
+        let next = outlook.next(policy);
+        let starting = next.iter().filter(|claim| matches!(outlook.turn(claim), Turn::Next)).count();
         Self {
             policy: &policy.meta.name,
             state,
             message,
+            phase: status.phase,
+            changes: ledger.changes.iter().map(|change| &change.what).collect(),
+            pause: policy.condition("Paused").filter(|paused| paused.status == "True").map(|paused| &*paused.message),
+            halted_nodes: halted
+                .filter(|it| outlook.runs_halted_change(it))
+                .map(|it| Named::of(outlook, &it.meta.name))
+                .collect(),
             halt: ledger.halt.as_ref(),
             step: Step::of(policy),
             done: ledger.completed,
-            total: ledger.completed + lost.count() + ledger.slots.len() + status.waiting.values().sum::<usize>(),
+            total: ledger.completed + lost.count() + ledger.slots.len() + starting + waiting.values().sum::<usize>(),
             in_flight: ledger.slots.iter().map(|slot| Flight::of(outlook, policy, slot)).collect(),
-            next: outlook.next(policy).into_iter().map(|claim| Named::of(outlook, &claim.meta.name)).collect(),
-            waiting: &status.waiting,
+            next: next.into_iter().map(|claim| Named::of(outlook, &claim.meta.name)).collect(),
+            waiting,
             workloads: ledger.workloads.iter().map(|(name, watched)| Workload::of(name, watched)).collect(),
             queries: &status.health,
             time_left: status.estimated_time_left.as_deref(),
-            action: advice::for_state(outlook.snapshot, policy, state),
+            action: snapshot
+                .claims
+                .values()
+                .find_map(remedy)
+                .or_else(|| advice::for_state(snapshot, policy, outlook.now)),
         }
     }
 
@@ -138,10 +185,11 @@ impl<'a> Overview<'a> {
 
 impl<'a> Step<'a> {
     pub fn of(policy: &'a Policy) -> Option<Self> {
-        let progress = policy.status.rollout.progress.as_ref()?;
+        let progress = policy.status.step.and(policy.status.rollout.progress.as_ref())?;
         Some(Self {
             number: progress.step,
-            of: policy.spec.rollout.steps.len(),
+            of: policy.steps.len(),
+            all: &policy.steps,
             done: progress.done,
             wanted: progress.wanted,
             awaits_approval: progress.awaits_approval,
@@ -194,13 +242,8 @@ impl Soak {
             return None;
         }
         let ledger = &policy.status.rollout;
-        let (length, record) = (policy.soak_in(ledger), ledger.soaks.get(&slot.claim));
-        let blind = SignedDuration::from_secs(record.map_or(0, |record| record.blind_seconds));
-        Some(Self {
-            seconds: length.as_secs(),
-            ends: slot.since.checked_add(length.saturating_add(blind)).ok()?,
-            held_since: record.and_then(|record| record.blind_since),
-        })
+        let (seconds, ends) = (steps::soak(policy, ledger, slot).as_secs(), steps::soak_end(policy, ledger, slot));
+        Some(Self { seconds, ends, held_since: ledger.blind_since })
     }
 
     pub fn left(&self, now: Timestamp) -> SignedDuration {

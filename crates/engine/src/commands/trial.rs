@@ -5,8 +5,9 @@ use nodedrift_api::{Claim, GroupKind, Node, Text, names};
 use serde_json::json;
 
 use crate::{
-    act::{adoption, conditions, gate, handoff, holds},
+    act::{adoption, conditions},
     observe::{Policy, Snapshot, timeline::Revision},
+    rollout::effects::{gate, hand_off, holds},
     write::{MergePatch, Op, Purpose, SpecPatch, Target, Write, add, guarded},
 };
 
@@ -44,7 +45,7 @@ pub fn writes(snapshot: &Snapshot, now: Timestamp) -> Vec<(&'static str, Write)>
         }
     }
     if let Some(claim) = claims().find(|claim| snapshot.karpenter_in_charge(claim)) {
-        writes.push(("hand claims to Karpenter", handoff::trial(claim)));
+        writes.push(("hand claims to Karpenter", hand_off::trial(claim)));
         writes.extend(
             snapshot
                 .pool_of(claim)

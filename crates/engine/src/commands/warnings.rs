@@ -1,4 +1,4 @@
-//! Warnings about pools that are set up in a way that will surprise their owner. They change no verdict.
+//! Warnings about pools and policies that are set up in a way that will surprise their owner. They change no verdict.
 
 use jiff::Timestamp;
 use nodedrift_api::names;
@@ -9,15 +9,33 @@ use crate::{
         budget::false_window,
         gate::{DECLARATION, Gate, is_restored},
     },
-    observe::Snapshot,
+    observe::{Policy, Snapshot, stops::Kept},
 };
 
 /// By pool, what is wrong with its budgets.
 pub fn budget_warnings(snapshot: &Snapshot, now: Timestamp) -> impl Iterator<Item = (&str, String)> {
     snapshot.pools().flat_map(move |(_, pool)| {
-        let warnings = [pool.unreadable_budget(), no_window(pool, now), awaits_policy(pool)];
+        let warnings = [pool.unreadable_budget(), no_window(pool, now), awaits_policy(pool), is_kept(snapshot, pool)];
         warnings.into_iter().flatten().map(|warning| (&*pool.meta.name, warning))
     })
+}
+
+/// Goes by what the controller last stored.
+pub fn governs_nothing(policy: &Policy) -> Option<String> {
+    let valid = policy
+        .condition("Valid")
+        .filter(|_| policy.status.total == 0 && policy.status.observed_generation == policy.meta.generation)?;
+    let why = if valid.reason == "Outranked" { &valid.message } else { "its selector matches no NodeClaim" };
+    Some(format!("{} governs no node: {why}", policy.title()))
+}
+
+fn is_kept(snapshot: &Snapshot, pool: &Pool) -> Option<String> {
+    let Kept { policy, halt, .. } = Kept::on(&pool.meta).into_iter().find(|kept| kept.is_orphan(snapshot))?;
+    let stop = if halt.is_some() { "halt" } else { "pause" };
+    Some(format!(
+        "NodePool/{} keeps the {stop} of a DriftPolicy/{policy} that was deleted; `nodedrift resume {policy}` lifts it",
+        pool.meta.name
+    ))
 }
 
 fn no_window(pool: &Pool, now: Timestamp) -> Option<String> {

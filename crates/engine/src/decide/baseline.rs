@@ -2,7 +2,7 @@
 //! worked out again.
 
 use jiff::Timestamp;
-use nodedrift_api::{Claim, ClassRef, Text, names};
+use nodedrift_api::{Claim, ClassRef, Text, agent::Report, names};
 
 use super::verdict::Check;
 use crate::{
@@ -10,6 +10,7 @@ use crate::{
         handoff,
         provider_hash::{self, ProviderHash},
     },
+    model::{profile::Live, settings},
     observe::{
         ClassHistory, Snapshot,
         timeline::{Launch, LaunchedFrom},
@@ -84,6 +85,24 @@ impl Template {
         let lags = history.timeline.hash_due().is_some_and(|due| now < due);
         let comparison = history.compare(&self.baseline(snapshot, claim, history).revision, &[]);
         Some(ours.contradicts(theirs) || (lags && ours.version == theirs.version && comparison?.explains_provider_hash))
+    }
+
+    /// The baseline, unless the node is a host that has since been repaired to a later revision. Its stamp stays.
+    pub(crate) fn run_by(self, snapshot: &Snapshot, claim: &Claim, history: &ClassHistory) -> Text {
+        let (baseline, timeline) = (self.baseline(snapshot, claim, history).revision, &history.timeline);
+        if history.current.as_ref().is_none_or(|current| current.profile.live != Some(Live::HostKubelet)) {
+            return baseline;
+        }
+        let report = snapshot.node_of(claim).and_then(|node| node.meta.annotations.json::<Report>(names::AGENT_REPORT));
+        let Some(running) = report.and_then(|report| report.settings) else { return baseline };
+        // No repair changes the image.
+        let image = timeline.revisions.get(&baseline).map(|launched| &launched.spec["image"]);
+        let mut revisions = timeline.latest_first().into_iter().filter_map(|name| timeline.revisions.get(name));
+        let fitting = revisions.find(|revision| {
+            image.is_none_or(|image| *image == revision.spec["image"])
+                && settings::differences(&revision.spec["kubelet"], &running).is_empty()
+        });
+        fitting.map_or(baseline, |revision| revision.name.clone())
     }
 
     /// The claim's stamp, or else the one that it is about to get.

@@ -1,10 +1,8 @@
-//! What the observations mean: a verdict for each claim, and the next state of each rollout. Nothing here makes a
-//! write.
+//! What the observations mean: a verdict for each claim. Nothing here makes a write.
 
 mod baseline;
 pub mod checks;
 mod judge;
-pub mod rollout;
 pub mod unclaimed;
 mod verdict;
 pub(crate) mod versions;

@@ -1,11 +1,13 @@
 //! The pods that keep a node from being drained. Karpenter's rules and those of our own drain are both here, so
 //! that the planner and `explain` cannot disagree.
 
-use std::fmt;
+use std::{fmt, sync::Arc};
 
+use foldhash::HashMap;
 use jiff::{SignedDuration, Timestamp};
-use k8s_openapi::api::policy::v1::PodDisruptionBudget;
-use nodedrift_api::{Pod, names::karpenter, policy::Drain};
+use k8s_openapi::api::policy::v1::PodDisruptionBudgetSpec;
+use nodedrift_api::{Meta, Pod, Text, Untyped, View, names::karpenter, policy::Drain};
+use serde::Deserialize;
 
 use crate::value::{Selector, parse_duration};
 
@@ -21,6 +23,8 @@ pub enum Cause {
     /// For good, or until then.
     DoNotDisrupt(Option<Timestamp>),
     Budget(String),
+    /// The pod is not even Ready.
+    BudgetOfUnready(String),
     /// The Eviction API refuses such a pod, whatever the budgets allow.
     SeveralBudgets(Vec<String>),
     NoController,
@@ -38,6 +42,9 @@ impl fmt::Display for Blocker {
                 karpenter::DO_NOT_DISRUPT
             ),
             Cause::Budget(budget) => write!(f, "PodDisruptionBudget {budget} allows no disruption of pod {pod}"),
+            Cause::BudgetOfUnready(budget) => {
+                write!(f, "PodDisruptionBudget {budget} allows no disruption of pod {pod}, though that is not Ready")
+            }
             Cause::SeveralBudgets(budgets) => write!(
                 f,
                 "pod {pod} cannot be evicted, because several PodDisruptionBudgets select it: {}",
@@ -54,6 +61,14 @@ impl fmt::Display for Blocker {
 }
 
 impl Blocker {
+    /// The command that frees the node, and costs no pod that works.
+    pub fn remedy(&self) -> Option<String> {
+        let Cause::BudgetOfUnready(budget) = &self.cause else { return None };
+        let (namespace, name) = budget.split_once('/')?;
+        let patch = r#"{"spec":{"unhealthyPodEvictionPolicy":"AlwaysAllow"}}"#;
+        Some(format!("kubectl patch pdb {name} -n {namespace} --type=merge -p '{patch}'"))
+    }
+
     /// Whether the policy lets our own drain take the pod all the same.
     pub fn is_waived(&self, rules: Drain) -> bool {
         match self.cause {
@@ -67,29 +82,28 @@ impl Blocker {
 /// What a PodDisruptionBudget says about evictions.
 #[derive(Clone, Debug)]
 pub struct PodBudget {
-    namespace: String,
-    name: String,
+    pub(crate) namespace: Text,
+    pub(crate) name: Text,
     /// `None` selects no pod.
     selector: Option<Selector>,
     allows_one: bool,
     spares_unready: bool,
 }
 
-impl From<PodDisruptionBudget> for PodBudget {
-    fn from(PodDisruptionBudget { metadata, spec, status }: PodDisruptionBudget) -> Self {
-        let spec = spec.unwrap_or_default();
+/// By namespace.
+pub type PodBudgets = HashMap<Text, Vec<PodBudget>>;
+
+impl PodBudget {
+    pub fn read(Untyped { meta, spec, status, .. }: &Untyped) -> Self {
+        let spec = PodDisruptionBudgetSpec::deserialize(spec).unwrap_or_default();
         Self {
-            namespace: metadata.namespace.unwrap_or_default(),
-            name: metadata.name.unwrap_or_default(),
+            namespace: meta.namespace.clone(),
+            name: meta.name.clone(),
             selector: spec.selector.and_then(|selector| Selector::new(selector).ok()),
-            allows_one: status.is_some_and(|status| status.disruptions_allowed > 0),
+            allows_one: status["disruptionsAllowed"].as_i64() > Some(0),
             spares_unready: spec.unhealthy_pod_eviction_policy.as_deref() != Some("AlwaysAllow"),
         }
     }
-}
-
-fn is_active(pod: &Pod) -> bool {
-    !pod.finished && !pod.meta.deleting
 }
 
 fn is_mirror(pod: &Pod) -> bool {
@@ -97,10 +111,10 @@ fn is_mirror(pod: &Pod) -> bool {
 }
 
 /// Whether Karpenter would have to find no pod of the node a new place.
-pub fn is_empty(pods: &[Pod]) -> bool {
+pub fn is_empty(pods: &[Arc<Pod>]) -> bool {
     // A StatefulSet makes its next pod only once this one is gone.
-    let needs_room = |pod: &Pod| is_active(pod) || (pod.meta.deleting && pod.owner.as_deref() == Some("StatefulSet"));
-    !pods.iter().any(|pod| needs_room(pod) && !pod.is_daemon() && !is_mirror(pod))
+    let needs_room = |pod: &Pod| pod.is_active() || (pod.meta.deleting && pod.owner.as_deref() == Some("StatefulSet"));
+    !pods.iter().any(|pod| needs_room(pod) && pod.is_application())
 }
 
 fn by_annotation(pod: &Pod, now: Timestamp) -> Option<Cause> {
@@ -113,23 +127,22 @@ fn by_annotation(pod: &Pod, now: Timestamp) -> Option<Cause> {
     end.is_none_or(|end| now < end).then_some(Cause::DoNotDisrupt(end))
 }
 
-fn by_budget(pod: &Pod, budgets: &[PodBudget]) -> Option<Cause> {
-    let selects = |budget: &&PodBudget| {
-        budget.namespace == *pod.meta.namespace
-            && budget.selector.as_ref().is_some_and(|selector| selector.matches(&pod.meta.labels))
-    };
+fn by_budget(pod: &Pod, budgets: &PodBudgets) -> Option<Cause> {
+    let selects =
+        |budget: &&PodBudget| budget.selector.as_ref().is_some_and(|selector| selector.matches(&pod.meta.labels));
     let name = |budget: &PodBudget| format!("{}/{}", budget.namespace, budget.name);
-    match *budgets.iter().filter(selects).collect::<Vec<_>>() {
+    match *budgets.get(&pod.meta.namespace)?.iter().filter(selects).collect::<Vec<_>>() {
         [] => None,
         [budget] if budget.allows_one || (pod.ready_since.is_none() && !budget.spares_unready) => None,
+        [budget] if pod.ready_since.is_none() => Some(Cause::BudgetOfUnready(name(budget))),
         [budget] => Some(Cause::Budget(name(budget))),
         ref several => Some(Cause::SeveralBudgets(several.iter().copied().map(name).collect())),
     }
 }
 
 /// What keeps Karpenter from starting on a node with these pods.
-pub fn for_karpenter(pods: &[Pod], budgets: &[PodBudget], now: Timestamp) -> Vec<Blocker> {
-    let blockers = pods.iter().filter(|pod| is_active(pod)).filter_map(|pod| {
+pub fn for_karpenter(pods: &[Arc<Pod>], budgets: &PodBudgets, now: Timestamp) -> Vec<Blocker> {
+    let blockers = pods.iter().filter(|pod| pod.is_active()).filter_map(|pod| {
         let stays = is_mirror(pod) || pod.tolerates.iter().any(|key| matches!(&**key, "" | karpenter::DISRUPTED_TAINT));
         let cause = by_annotation(pod, now).or_else(|| if stays { None } else { by_budget(pod, budgets) })?;
         Some(Blocker { pod: pod.full_name(), cause })
@@ -138,7 +151,7 @@ pub fn for_karpenter(pods: &[Pod], budgets: &[PodBudget], now: Timestamp) -> Vec
 }
 
 /// What keeps our own drain from emptying a host with these pods, unless the policy waives it.
-pub fn for_drain(pods: &[Pod], budgets: &[PodBudget]) -> Vec<Blocker> {
+pub fn for_drain(pods: &[Arc<Pod>], budgets: &PodBudgets) -> Vec<Blocker> {
     let blockers = pods.iter().filter(|pod| pod.is_evictable() && !pod.meta.deleting).flat_map(|pod| {
         let causes = [
             pod.owner.is_none().then_some(Cause::NoController),
@@ -150,8 +163,40 @@ pub fn for_drain(pods: &[Pod], budgets: &[PodBudget]) -> Vec<Blocker> {
     blockers.collect()
 }
 
-/// Whether one of Karpenter's `DisruptionBlocked` Events says that it found no room for the node's pods. The others
-/// are about what we read for ourselves, or about a node that is still coming up. Only the message tells them apart.
-pub fn is_about_room(message: &str) -> bool {
-    message.starts_with("Not all pods would schedule") && !message.contains("uninitialized")
+/// One of Karpenter's `DisruptionBlocked` Events on a Node.
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Complaint {
+    metadata: Meta,
+    involved_object: Named,
+    last_timestamp: Option<Timestamp>,
+    pub(crate) message: Text,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+struct Named {
+    name: Text,
+}
+
+impl Complaint {
+    pub const FIELDS: &str = "involvedObject.kind=Node,reason=DisruptionBlocked";
+
+    /// Its Node and its time, if Karpenter found no room for that node's pods. The others are about what we read for
+    /// ourselves, or about a node that is still coming up. Only the message tells them apart.
+    pub(crate) fn is_about_room(&self) -> Option<(&Text, Timestamp)> {
+        let is_about_room =
+            self.message.starts_with("Not all pods would schedule") && !self.message.contains("uninitialized");
+        Some((&self.involved_object.name, self.last_timestamp.filter(|_| is_about_room)?))
+    }
+}
+
+impl View for Complaint {
+    fn meta(&self) -> &Meta {
+        &self.metadata
+    }
+
+    fn unreadable(metadata: Meta, _: &str, _: String) -> Self {
+        Self { metadata, ..Self::default() }
+    }
 }

@@ -1,7 +1,7 @@
 //! The hand-off: Karpenter replaces a claim whose `karpenter.sh/nodepool-hash` differs from its pool's, so we
 //! change that annotation, and save the original beside it.
 //!
-//! Karpenter does not promise this interface. Only this file and `act::handoff` know how it is spelled.
+//! Karpenter does not promise this interface. Only this file and `effects::hand_off` know how it is spelled.
 
 use nodedrift_api::{
     Claim,

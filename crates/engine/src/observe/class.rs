@@ -1,7 +1,7 @@
 //! A NodeClass or a NodePool as it is now, with its past. Sensitive values are digests from here on.
 
 use std::{
-    collections::HashMap,
+    collections::{BTreeSet, HashMap},
     sync::{Arc, Mutex, PoisonError},
 };
 
@@ -17,10 +17,10 @@ use crate::{
     karpenter::{Pool, provider_hash::ProviderHash},
     model::{
         image::Published,
-        profile::Profile,
+        profile::{Live, Profile},
         spec::{Change, MAX_BYTES, Rules, Schema, hides_more_than_strings, redact},
     },
-    value::{FieldPath, MissingInput, MissingReason, Version},
+    value::{FieldPath, MissingInput, MissingReason, Version, digest},
 };
 
 /// A class or a pool, with its past.
@@ -57,6 +57,8 @@ pub struct ClassState {
     pub published: Published,
     /// The image IDs in its status, whether or not the provider has refreshed them yet.
     pub listed_images: Vec<String>,
+    /// A digest of what only the provider checks: the class's selectors, and the IDs in its status. Empty if it has none.
+    pub(crate) looked_up: String,
     /// The oldest generation from which, as far as we watched, only its tags have been edited.
     tags_only_since: i64,
     /// The Kubernetes version that it says it launches.
@@ -76,6 +78,10 @@ pub(crate) struct Comparison {
     pub explains_provider_hash: bool,
     /// Of the earlier revision, under today's rules.
     pub hash: String,
+    /// The edits that reach a launch: `changes`, and those that other checks or the provider find.
+    pub edits: Vec<Change>,
+    /// A digest of every field of the earlier revision that some check of ours counts.
+    pub counted: String,
 }
 
 impl ClassState {
@@ -86,6 +92,19 @@ impl ClassState {
 
     pub fn rules<'a>(&'a self, ignore: &'a [FieldPath]) -> Rules<'a> {
         Rules { profile: &self.profile, schema: &self.schema, ignore }
+    }
+
+    /// The fields that the hash leaves out because another check reads them.
+    fn checked_apart(&self, ignore: &[FieldPath]) -> Vec<FieldPath> {
+        let profile = &self.profile;
+        let pins = [&profile.kubernetes_version.pin, &profile.image.pin, &profile.image.gallery];
+        let mut paths: Vec<_> = pins.into_iter().flatten().cloned().collect();
+        if profile.live == Some(Live::HetznerServer) {
+            let fields = ["networkID", "firewallIDs", "labels", "locations"].map(|field| FieldPath::of(&[field]));
+            paths.extend(fields.into_iter().filter(|field| !ignore.iter().any(|pattern| pattern.covers(field))));
+        }
+        paths.extend(self.pool.as_ref().map(|_| FieldPath::of(&["template", "spec", "requirements"])));
+        paths
     }
 
     /// The text at a path that the profile names.
@@ -146,6 +165,7 @@ impl ClassHistory {
             entries.filter_map(|entry| rule.id.text(entry))
         });
         let listed_images = listed.collect();
+        let looked_up = looked_up(&profile, &spec, &object.status);
         let has_published = self.timeline.epochs.iter().any(|epoch| epoch.publishes);
         let published = profile.image.published.as_ref().map_or(Published::Nothing, |rule| {
             Published::read(
@@ -169,6 +189,7 @@ impl ClassHistory {
             launches: profile.kubernetes_version.launches.as_ref().and_then(|path| path.text(&status)),
             published,
             listed_images,
+            looked_up,
             tags_only_since,
             profile,
             schema,
@@ -216,7 +237,18 @@ impl ClassHistory {
         let hash = current.rules(&[]).hash(&redact(from, &current.profile, &current.schema));
         let may_be_respelled = current.profile.is_fallback() && current.rules(ignore).may_be_respelled(from, to);
         let ambiguous = changes.len() < found;
-        let comparison = Arc::new(Comparison { changes, ambiguous, may_be_respelled, explains_provider_hash, hash });
+        let apart = current.checked_apart(ignore);
+        let values: Vec<_> = apart.iter().map(|path| path.get(from)).collect();
+        let counted = digest::short(&(current.rules(ignore).hash(from), values));
+        let unhashed = Profile { ignore: Vec::new(), ..Profile::clone(&current.profile) };
+        let mut edits = Rules { profile: &unhashed, ..current.rules(ignore) }.diff(from, to);
+        edits.retain(|Change { path, .. }| {
+            let covers = |pattern: &FieldPath| pattern.covers(path) || path.covers(pattern);
+            changes.iter().any(|change| covers(&change.path))
+                || apart.iter().chain(selectors(&current.profile)).any(covers)
+        });
+        let comparison =
+            Arc::new(Comparison { changes, ambiguous, may_be_respelled, explains_provider_hash, hash, edits, counted });
         comparisons.insert(key, comparison.clone());
         Some(comparison)
     }
@@ -242,6 +274,32 @@ impl ClassHistory {
         let name = readings.iter().find(|name| Some(**name) == current).or(readings.last())?;
         self.timeline.revisions.get(*name).map(Arc::as_ref)
     }
+}
+
+/// The fields that the hash leaves out because the provider looks them up, by how providers name those.
+fn selectors(profile: &Profile) -> impl Iterator<Item = &FieldPath> {
+    let is_selector = |path: &&FieldPath| {
+        let path = path.to_string();
+        ["Selector", "SelectorTerms", "Config", "Configs"].iter().any(|ending| path.ends_with(ending))
+    };
+    profile.ignore.iter().filter(|_| profile.live != Some(Live::HostKubelet)).filter(is_selector)
+}
+
+fn looked_up(profile: &Profile, spec: &Value, status: &Value) -> String {
+    fn add_ids<'a>(key: &str, value: &'a Value, ids: &mut BTreeSet<&'a str>) {
+        match value {
+            // Reservations come and go by themselves.
+            _ if key.starts_with("capacityReservation") => {}
+            Value::Object(fields) => fields.iter().for_each(|(key, value)| add_ids(key, value, ids)),
+            Value::Array(items) => items.iter().for_each(|item| add_ids(key, item, ids)),
+            Value::String(id) if key.to_ascii_lowercase().trim_end_matches('s').ends_with("id") => _ = ids.insert(id),
+            _ => {}
+        }
+    }
+    let mut ids = BTreeSet::new();
+    add_ids("", status, &mut ids);
+    let terms: Vec<_> = selectors(profile).flat_map(|path| path.find(spec)).map(|(_, terms)| terms).collect();
+    if ids.is_empty() && terms.is_empty() { String::new() } else { digest::short(&(terms, ids)) }
 }
 
 /// Tags choose no image, so what a provider resolved before such an edit still holds.

@@ -13,6 +13,15 @@ pub enum Feed {
     Nodes,
     /// NodePools, or one kind of class.
     Kind(GroupKind),
+    Pods,
+    PodBudgets,
+    /// Karpenter's Events about Nodes that it does not disrupt.
+    Complaints,
+}
+
+impl Feed {
+    /// These run only while a rollout has work. No verdict rests on them.
+    pub const OF_PODS: [Self; 3] = [Self::Pods, Self::PodBudgets, Self::Complaints];
 }
 
 impl fmt::Display for Feed {
@@ -23,6 +32,9 @@ impl fmt::Display for Feed {
             Self::Policies => f.write_str("DriftPolicy"),
             Self::Claims => f.write_str("NodeClaim"),
             Self::Nodes => f.write_str("Node"),
+            Self::Pods => f.write_str("Pod"),
+            Self::PodBudgets => f.write_str("PodDisruptionBudget"),
+            Self::Complaints => f.write_str("Event"),
             Self::Kind(kind) => f.write_str(&kind.kind),
         }
     }

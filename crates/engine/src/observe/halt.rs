@@ -1,7 +1,7 @@
-//! Why a rollout has stopped until `nodedrift resume`. Each reason is stored as it is spelled here.
+//! Why a rollout has halted. Each reason is stored as it is spelled here.
 
 use jiff::Timestamp;
-use nodedrift_api::ledger::Halt;
+use nodedrift_api::ledger::{Culprit, Halt};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display)]
 pub(crate) enum HaltReason {
@@ -18,6 +18,6 @@ pub(crate) enum HaltReason {
 
 impl HaltReason {
     pub fn halt(self, message: String, at: Timestamp) -> Halt {
-        Halt { reason: self.to_string(), message, at }
+        Halt { reason: self.to_string(), message, at, pool: String::new(), culprit: Culprit::Other }
     }
 }

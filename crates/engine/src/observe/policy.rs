@@ -1,7 +1,7 @@
 //! A DriftPolicy, parsed. Parsing never fails: what is wrong is kept as a problem, and the policy starts nothing.
 
 use jiff::{SignedDuration, Timestamp};
-use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
+use k8s_openapi::apimachinery::pkg::{apis::meta::v1::Condition, util::intstr::IntOrString};
 use nodedrift_api::{
     Meta, Untyped,
     ledger::{Ledger, Pause},
@@ -33,12 +33,11 @@ pub struct Policy {
     pub min_age: Option<SignedDuration>,
     pub max_age: Option<SignedDuration>,
     pub windows: Vec<Window>,
-    pub soak: SignedDuration,
     pub node_timeout: SignedDuration,
     pub steps: Vec<Step>,
     pub interval: SignedDuration,
-    /// How long a pod on a new node may take to become Ready. `None` if workloads are not watched.
-    pub workload_timeout: Option<SignedDuration>,
+    /// How long a pod on a new node may take to become Ready.
+    pub workload_timeout: SignedDuration,
     /// The policies that go first, each with its soak.
     pub after: Vec<(String, SignedDuration)>,
 }
@@ -71,7 +70,6 @@ impl Policy {
         let mut duration = |field, text: Option<&String>| keep(&mut problems, field, parse_duration(text?));
         let min_age = duration("checks.image.minAge", checks.image.min_age.as_ref());
         let max_age = duration("checks.maxAge", checks.max_age.as_ref());
-        let soak = duration("rollout.canary.soak", rollout.canary.as_ref().and_then(|canary| canary.soak.as_ref()));
         let node_timeout = duration("rollout.nodeTimeout", rollout.node_timeout.as_ref());
         let interval = duration("rollout.interval", rollout.interval.as_ref());
         let workloads = &rollout.health.workloads;
@@ -83,7 +81,7 @@ impl Policy {
                 (after.policy.clone(), duration("rollout.after.soak", after.soak.as_ref()).unwrap_or_default())
             })
             .collect();
-        let steps = keep(&mut problems, "rollout.steps", step::read_all(rollout)).unwrap_or_default();
+        let steps = step::read_all(rollout).map_err(|problem| problems.push(problem)).unwrap_or_default();
         for (field, value) in [
             ("checks.maxAge", max_age),
             ("rollout.nodeTimeout", node_timeout),
@@ -104,10 +102,7 @@ impl Policy {
         keep(&mut problems, "rollout.maxUnavailable", max_unavailable(rollout.max_unavailable.as_ref(), 1));
 
         Self {
-            workload_timeout: workloads
-                .enabled
-                .unwrap_or(true)
-                .then(|| workload_timeout.unwrap_or(SignedDuration::from_mins(10))),
+            workload_timeout: workload_timeout.unwrap_or(SignedDuration::from_mins(10)),
             meta,
             spec,
             status,
@@ -118,7 +113,7 @@ impl Policy {
             min_age,
             max_age: max_age.filter(|age| !age.is_zero()),
             windows,
-            soak: soak.unwrap_or(SignedDuration::from_mins(10)),
+
             node_timeout: node_timeout.unwrap_or(SignedDuration::from_mins(30)),
             steps,
             interval: interval.unwrap_or_default(),
@@ -163,9 +158,27 @@ impl Policy {
     }
 
     /// From `nodedrift pause`, or else from `spec.paused`.
-    pub fn pause(&self) -> Option<Pause> {
+    pub fn pause(&self, now: Timestamp) -> Option<Pause> {
         let in_spec = || self.spec.paused.then(|| Pause { by: "spec.paused".to_owned(), ..Pause::default() });
-        pause_of(&self.meta).or_else(in_spec)
+        pause_of(&self.meta).filter(|pause| pause.holds(now)).or_else(in_spec)
+    }
+
+    /// The word of a `nodedrift resume` that the controller has yet to act on.
+    pub fn new_resume(&self) -> Option<&str> {
+        self.meta.annotations.get(names::RESUMED).filter(|token| self.status.rollout.resumed.as_deref() != Some(token))
+    }
+
+    /// As the controller last stored it.
+    pub fn condition(&self, kind: &str) -> Option<&Condition> {
+        self.status.conditions.iter().find(|condition| condition.type_ == kind)
+    }
+
+    pub fn priority(&self) -> i32 {
+        self.spec.priority.unwrap_or(0)
+    }
+
+    pub fn watches_workloads(&self) -> bool {
+        self.spec.rollout.health.workloads.enabled.unwrap_or(true)
     }
 
     pub fn in_window(&self, now: Timestamp) -> bool {
@@ -177,35 +190,12 @@ impl Policy {
     }
 
     pub fn max_failures(&self) -> usize {
-        at_least_one(self.spec.rollout.max_failures)
-    }
-
-    pub fn canaries(&self) -> usize {
-        let rollout = &self.spec.rollout;
-        match rollout.canary.as_ref().and_then(|canary| canary.nodes) {
-            _ if !rollout.steps.is_empty() => 0,
-            Some(0) => 0,
-            nodes => at_least_one(nodes),
-        }
+        self.spec.rollout.max_failures.and_then(|number| usize::try_from(number).ok()).unwrap_or(1).max(1)
     }
 
     /// Whether it keeps the gate on its pools. Turning a halted policy to `Observe` must not release the bad change.
     pub fn gates(&self) -> bool {
         self.spec.karpenter.gate.unwrap_or(self.spec.action == Action::Remediate || self.status.rollout.halt.is_some())
-    }
-
-    /// The step that the rollout is at, unless it is past the last.
-    pub fn step_in(&self, ledger: &Ledger) -> Option<&Step> {
-        self.steps.get(ledger.progress.as_ref()?.step.checked_sub(1)?)
-    }
-
-    /// The soak that is in force.
-    pub fn soak_in(&self, ledger: &Ledger) -> SignedDuration {
-        if self.steps.is_empty() {
-            self.soak
-        } else {
-            self.step_in(ledger).map_or(SignedDuration::ZERO, |step| step.soak)
-        }
     }
 
     pub fn acts_on(&self, reason: &Reason) -> bool {
@@ -236,12 +226,8 @@ pub(crate) fn read_pause(text: &str) -> Pause {
     serde_json::from_str(text).unwrap_or_else(|_| Pause {
         by: "an annotation".to_owned(),
         reason: text.to_owned(),
-        at: None,
+        ..Pause::default()
     })
-}
-
-fn at_least_one(number: Option<i32>) -> usize {
-    number.and_then(|number| usize::try_from(number).ok()).unwrap_or(1).max(1)
 }
 
 fn max_unavailable(value: Option<&IntOrString>, total: usize) -> Result<usize, &'static str> {

@@ -1,6 +1,6 @@
 //! Everything that has been observed of a cluster. Decisions read this, and nothing else.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{cmp::Reverse, collections::BTreeMap, sync::Arc};
 
 use foldhash::{HashMap, HashSet};
 use jiff::Timestamp;
@@ -13,6 +13,7 @@ use super::{
     class::{ClassHistory, ClassState},
     config_map::{ControllerConfigMap, Settings},
     feed::{Feed, FeedState, SeenBy},
+    pods::Pods,
     policy::Policy,
     timeline::Stored,
 };
@@ -39,7 +40,8 @@ pub struct Snapshot {
     pub config_map: Option<ControllerConfigMap>,
     pub claims: BTreeMap<Text, Claim>,
     pub nodes: HashMap<Text, Node>,
-    /// Oldest first.
+    pub pods: Pods,
+    /// By priority, and then the oldest first.
     pub policies: Vec<Policy>,
     /// Classes and pools.
     pub classes: BTreeMap<ClassRef, ClassHistory>,
@@ -75,6 +77,15 @@ impl Snapshot {
             Some(FeedState::Down(cause)) => Err(missing(cause, MissingKind::Outage)),
             None => Err(missing("no answer yet", MissingKind::Pending)),
         }
+    }
+
+    /// `None` unless we know them all, and their PodDisruptionBudgets.
+    pub fn live_pods(&self) -> Option<&Pods> {
+        (self.is_live(&Feed::Pods) && self.is_live(&Feed::PodBudgets)).then_some(&self.pods)
+    }
+
+    pub fn claim(&self, name: &str) -> Option<&Claim> {
+        self.claims.get(&name.into())
     }
 
     pub fn node_of(&self, claim: &Claim) -> Option<&Node> {
@@ -244,7 +255,7 @@ impl Snapshot {
         let old = self.remove_policy(&policy.meta.name);
         let changed = old.is_none_or(|old| old.spec != policy.spec || old.meta.uid != policy.meta.uid);
         self.policies.push(policy);
-        self.policies.sort_by(|a, b| (a.meta.created, &a.meta.name).cmp(&(b.meta.created, &b.meta.name)));
+        self.policies.sort_by_key(|policy| (Reverse(policy.priority()), policy.meta.created, policy.meta.name.clone()));
         changed
     }
 

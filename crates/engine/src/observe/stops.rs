@@ -3,16 +3,21 @@
 //!
 //! The pause of everything and the halt of hosts with no policy live in our ConfigMap, and are copied to the
 //! objects that they stop. A policy's halt lives in its status, and is copied to an annotation, which a backup
-//! keeps.
+//! keeps. Its halt and its pause are also kept on its pools, where they outlive the policy.
 
+use jiff::Timestamp;
 use nodedrift_api::{
     Meta, Text,
+    change::Change,
     ledger::{Halt, Pause},
     names,
 };
 use serde::{Deserialize, Serialize};
 
-use super::{policy::read_pause, snapshot::Snapshot};
+use super::{
+    policy::{Policy, read_pause},
+    snapshot::Snapshot,
+};
 use crate::write::Target;
 
 /// What our ConfigMap stops.
@@ -44,6 +49,36 @@ pub(crate) struct HaltCopy {
     pub halt: Halt,
     /// The policy's `nodedrift.dev/resumed` at the time. Any other value lifts the halt.
     pub resumed: Option<String>,
+}
+
+/// An entry of a pool's `nodedrift.dev/kept` annotation: what one policy has stopped there.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize, Serialize)]
+#[serde(default)]
+pub struct Kept {
+    pub policy: Text,
+    pub uid: Text,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub pause: Option<Pause>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub halt: Option<Halt>,
+    /// The one that halted.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub change: Option<Change>,
+}
+
+impl Kept {
+    /// A value that does not decode is taken for a pause.
+    pub fn on(pool: &Meta) -> Vec<Self> {
+        let unreadable =
+            |text| vec![Self { policy: pool.name.clone(), pause: Some(read_pause(text)), ..Self::default() }];
+        let read = |text| serde_json::from_str(text).unwrap_or_else(|_| unreadable(text));
+        pool.annotations.get(names::KEPT).map(read).unwrap_or_default()
+    }
+
+    /// Whether the policy that made it is gone, even if another has its name now.
+    pub fn is_orphan(&self, snapshot: &Snapshot) -> bool {
+        snapshot.policies.iter().all(|policy| policy.meta.uid != self.uid)
+    }
 }
 
 impl StopsCopy {
@@ -84,8 +119,8 @@ impl Stops {
         Self { pause: self.pause.or(other.pause), hosts_halt: self.hosts_halt.or(other.hosts_halt) }
     }
 
-    pub fn paused_by(&self) -> Option<Pause> {
-        self.pause.as_deref().map(read_pause)
+    pub fn paused_by(&self, now: Timestamp) -> Option<Pause> {
+        self.pause.as_deref().map(read_pause).filter(|pause| pause.holds(now))
     }
 }
 
@@ -106,4 +141,9 @@ pub(crate) fn stoppable(snapshot: &Snapshot) -> impl Iterator<Item = (Target, &M
 pub(crate) fn copied_halt(policy: &Meta) -> Option<Halt> {
     let copy: HaltCopy = policy.annotations.json(names::HALTED)?;
     (copy.resumed.as_deref() == policy.annotations.get(names::RESUMED)).then_some(copy.halt)
+}
+
+/// The policy's halt, unless somebody has resumed it, whether or not the controller has caught up with either.
+pub fn halt_of(policy: &Policy) -> Option<Halt> {
+    copied_halt(&policy.meta).or_else(|| policy.status.rollout.halt.clone().filter(|_| policy.new_resume().is_none()))
 }

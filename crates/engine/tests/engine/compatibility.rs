@@ -146,7 +146,7 @@ fn paused() -> World {
     world.roll();
     world.set_condition("b-2", "Drifted", Some("SubnetDrift"));
     world.annotate(Feed::Claims, "b-2", &json!({"nodedrift.dev/nodepool-baseline": "unknown"}));
-    let pause = json!({"nodedrift.dev/paused": json!(Pause { by: "someone".into(), reason: "a reason".into(), at: Some(world.now) }).to_string()});
+    let pause = json!({"nodedrift.dev/paused": json!(Pause { by: "someone".into(), reason: "a reason".into(), at: Some(world.now), until: None }).to_string()});
     world.annotate(Feed::Policies, "prod", &pause);
     world.annotate(Feed::ConfigMap, "nodedrift", &pause);
     world.roll();

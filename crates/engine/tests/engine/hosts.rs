@@ -14,7 +14,7 @@ use crate::{
 };
 
 pub fn report(world: &mut World, node: &str, fields: &Value) {
-    let mut report = json!({"agentVersion": "0", "mode": "remediate", "settings": {"podPidsLimit": -1, "containerLogMaxSize": "10Mi"}});
+    let mut report = json!({"agentVersion": "0", "mode": "remediate", "preparation": {"state": "Idle"}, "settings": {"podPidsLimit": -1, "containerLogMaxSize": "10Mi"}});
     json_patch::merge(&mut report, fields);
     world.annotate(Feed::Nodes, node, &json!({"nodedrift.dev/agent-report": report.to_string()}));
 }

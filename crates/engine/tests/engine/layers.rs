@@ -69,9 +69,12 @@ fn no_crate_has_a_cycle_among_its_modules() {
         {
             left.remove(leaf);
         }
+        while let Some(root) = left.keys().copied().find(|root| left.values().all(|uses| !uses.contains(*root))) {
+            left.remove(root);
+        }
         assert!(
             left.is_empty(),
-            "these are in a cycle, or use one: {:#?}",
+            "these are in a cycle: {:#?}",
             left.keys().map(|module| &modules[*module]).collect::<Vec<_>>()
         );
     }

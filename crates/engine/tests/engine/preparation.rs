@@ -1,6 +1,6 @@
 //! A host is cordoned only once its agent is ready. The JSON here is the protocol, which other releases speak too.
 
-use nodedrift_engine::{act::Plan, observe::Feed};
+use nodedrift_engine::{observe::Feed, rollout::Plan};
 use serde_json::{Value, json};
 
 use crate::{
@@ -9,12 +9,10 @@ use crate::{
     world::{HOST, World},
 };
 
-/// Hosts a minor version behind, whose agents can prepare.
+/// Hosts a minor version behind, whose agents say only what the test has them say.
 fn outdated(names: &[&str]) -> World {
     let mut world = hosts(names, "v1.33.4");
-    for name in names {
-        report(&mut world, name, &json!({"preparation": {"state": "Idle"}}));
-    }
+    world.agents_prepare = false;
     world
 }
 
@@ -139,13 +137,13 @@ fn a_drain_is_called_off_when_the_agent_is_no_longer_ready() {
 }
 
 #[test]
-fn an_agent_of_the_first_release_is_not_asked_to_prepare() {
+fn no_host_is_drained_for_an_agent_that_cannot_prepare() {
     let mut world = outdated(&["a"]);
     world.workload.pods.insert("a".into(), vec![pod("web", &json!({}))]);
     let report = r#"{"agentVersion":"0.1.0","mode":"remediate","settings":{"podPidsLimit":-1}}"#;
     world.annotate(Feed::Nodes, "a", &json!({"nodedrift.dev/agent-report": report}));
-    world.roll();
-    assert_eq!((cordoned(&world), asked(&world, "a")), (vec!["a".to_owned()], Value::Null));
+    assert!(world.roll().waits[&"a".into()].detail.ends_with("upgrade the agent"));
+    assert_eq!((cordoned(&world), asked(&world, "a")), (vec![], Value::Null));
 }
 
 #[test]

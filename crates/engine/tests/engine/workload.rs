@@ -1,16 +1,12 @@
-//! The pods and PodDisruptionBudgets of a cluster in memory, and the surveys that the controller would make of them.
+//! The pods and PodDisruptionBudgets of a cluster in memory.
 
 use std::collections::BTreeMap;
 
 use jiff::Timestamp;
-use k8s_openapi::api::policy::v1::PodDisruptionBudget;
 use nodedrift_api::{Pod, decode};
 use nodedrift_engine::{
-    act::Plan,
-    observe::{
-        Observations, Occupants, Probes, QueryAnswer, Reply, Survey,
-        census::{Census, Tally, workload_of},
-    },
+    karpenter::blockers::PodBudget,
+    observe::{Reply, pods::Pods},
 };
 use serde_json::{Value, json};
 
@@ -52,39 +48,27 @@ impl Workload {
         self.pods.get(node).cloned().unwrap_or_else(|| vec![pod("web", &json!({}))])
     }
 
-    pub fn observe(&self, nodes: &[String], plan: &Plan, now: Timestamp) -> Observations {
-        let budget = |budget: &Value| serde_json::from_value::<PodDisruptionBudget>(budget.clone()).unwrap().into();
-        let budgets: Vec<_> = self.budgets.iter().map(budget).collect();
-        let pods_on = |node: &str| -> Vec<Pod> {
-            self.on(node)
-                .iter()
-                .map(|pod| Pod { node_name: node.into(), ..decode(&pod.to_string()).unwrap() })
-                .collect()
-        };
-        let surveys = Probes::nodes_of(&plan.probes).into_iter().map(|(node, probe)| {
-            let events = self.events.get(&*node).map_or(&[][..], Vec::as_slice);
-            (
-                node.clone(),
-                Survey { probe, at: now, found: Ok(Occupants::new(probe, pods_on(&node), &budgets, events, now)) },
-            )
-        });
-        let censuses = plan.probes.values().flat_map(|probes| &probes.workloads).map(|name| {
-            let mut tally = Tally::default();
-            let pods =
-                nodes.iter().chain(self.pods.keys().filter(|node| node.is_empty())).flat_map(|node| pods_on(node));
-            pods.filter(|pod| workload_of(pod).as_ref() == Some(name)).for_each(|pod| tally.add(&pod, now));
-            (name.clone(), Census { at: now, found: Ok(tally) })
-        });
-        let answers = plan
-            .queries
-            .keys()
-            .filter_map(|query| Some((query.clone(), QueryAnswer { at: now, reply: self.reply.clone()? })));
-        Observations {
-            surveys: surveys.collect(),
-            censuses: censuses.collect(),
-            answers: answers.collect(),
-            ..Observations::default()
+    /// What a watch would show.
+    pub fn watched(&self, nodes: &[String]) -> Pods {
+        let mut pods = Pods::default();
+        for node in nodes.iter().chain(self.pods.keys().filter(|node| node.is_empty())) {
+            for (at, pod) in self.on(node).iter().enumerate() {
+                let mut pod = Pod { node_name: node.as_str().into(), ..decode(&pod.to_string()).unwrap() };
+                pod.meta.uid = format!("{node}/{at}").into();
+                pods.put(pod);
+            }
         }
+        for budget in &self.budgets {
+            pods.put_budget(PodBudget::read(&decode(&budget.to_string()).unwrap()));
+        }
+        for (node, (at, message)) in
+            self.events.iter().flat_map(|(node, events)| events.iter().map(move |it| (node, it)))
+        {
+            let event =
+                json!({"metadata": {}, "involvedObject": {"name": node}, "lastTimestamp": at, "message": message});
+            pods.put_complaint(&decode(&event.to_string()).unwrap());
+        }
+        pods
     }
 }
 

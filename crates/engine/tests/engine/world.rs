@@ -9,7 +9,6 @@ use jiff::{SignedDuration, Timestamp};
 use nodedrift_api::{GroupKind, decode};
 use nodedrift_engine::{
     act::{
-        Plan,
         conditions::{self, DriftedOwner},
         publish, revisions, stamp,
     },
@@ -64,8 +63,10 @@ pub struct World {
     /// How far the controller's clock is ahead of the cluster's.
     pub skew: SignedDuration,
     pub workload: Workload,
-    /// The last plan, for what it asked to have looked at.
-    pub asked: Plan,
+    /// Whether the hosts' agents say that they are ready as soon as they are asked.
+    pub agents_prepare: bool,
+    /// Every Event so far, as `REASON: MESSAGE`.
+    pub events: Vec<String>,
     pub sightings: Sightings,
 }
 
@@ -91,7 +92,8 @@ impl World {
             version: 0,
             skew: SignedDuration::ZERO,
             workload: Workload::default(),
-            asked: Plan::default(),
+            agents_prepare: true,
+            events: Vec::new(),
             sightings: Sightings::default(),
         }
     }
@@ -107,7 +109,7 @@ impl World {
         (new.profiles, new.schemas, new.server, new.settings) = (old.profiles, old.schemas, old.server, old.settings);
         new.clouds.access = old.clouds.access;
         new.feeds = Self::feeds().into_iter().map(|feed| (feed, FeedState::Live)).collect();
-        (self.running, self.judgements, self.asked) = (true, Judgements::default(), Plan::default());
+        (self.running, self.judgements) = (true, Judgements::default());
         self.sightings = Sightings::default();
         self.relist();
     }
@@ -153,6 +155,7 @@ impl World {
             (Feed::Policies, None) => _ = snapshot.remove_policy(&name),
             (Feed::Revisions, Some(raw)) => _ = snapshot.put_revision(decode(&raw).unwrap()),
             (Feed::Revisions, None) => _ = snapshot.revisions.remove(&name),
+            (Feed::Pods | Feed::PodBudgets | Feed::Complaints, _) => unreachable!("the workload has these"),
             (Feed::ConfigMap, raw) => {
                 snapshot.config_map = raw.map(|raw| ControllerConfigMap::read(decode(&raw).unwrap()));
             }
@@ -312,6 +315,7 @@ impl World {
             Op::Delete { version: wanted } if *version == *wanted.to_string() => self.delete(feed, name),
             _ => return false,
         }
+        self.events.extend(write.events.iter().map(|event| format!("{}: {}", event.reason, event.message)));
         true
     }
 

@@ -103,20 +103,33 @@ fn revisions(entries: &[Entry], most: usize) -> Table {
 }
 
 fn rollouts(records: &[RolloutRecord], now: Timestamp) -> Table {
-    let mut table = Table::new(&["STARTED", "DURATION", "OUTCOME", "NODES", "REASONS", "MESSAGE"]);
+    let mut table = Table::new(&[
+        "STARTED",
+        "DURATION",
+        "OUTCOME",
+        "NODES",
+        "POOLS",
+        "REASONS",
+        "FIELDS",
+        "APPROVED BY",
+        "MESSAGE",
+    ]);
     for record in records {
-        let (style, outcome) = match record.outcome {
-            Outcome::InProgress => (YELLOW, "InProgress"),
-            Outcome::Completed => (GREEN, "Completed"),
-            Outcome::Halted => (RED, "Halted"),
-            Outcome::Withdrawn => (PLAIN, "Withdrawn"),
+        let style = match record.outcome {
+            Outcome::InProgress | Outcome::Reverted => YELLOW,
+            Outcome::Completed => GREEN,
+            Outcome::Halted => RED,
+            Outcome::Withdrawn | Outcome::Superseded => PLAIN,
         };
         table.row([
             (PLAIN, format!("{:.0}", record.started)),
             (PLAIN, human(record.ended.unwrap_or(now).duration_since(record.started))),
-            (style, outcome.to_owned()),
+            (style, format!("{:?}", record.outcome)),
             (PLAIN, record.nodes.to_string()),
+            (PLAIN, record.pools.join(",")),
             (PLAIN, record.reasons.join(",")),
+            (PLAIN, record.fields.join(",")),
+            (PLAIN, record.approved_by.join(",")),
             (PLAIN, record.message.clone()),
         ]);
     }

@@ -5,8 +5,13 @@ use jiff::Timestamp;
 use nodedrift_api::{GroupKind, ledger, names};
 use nodedrift_cluster::{Sender, reads};
 use nodedrift_engine::{
-    act::{gate, stops},
-    observe::{ControllerConfigMap, Feed, Policy, Stops},
+    commands::warnings::governs_nothing,
+    observe::{ControllerConfigMap, Feed, Policy, Stops, stops::halt_of},
+    rollout::effects::{
+        gate,
+        stops::{self, Stop},
+    },
+    value::parse_duration,
     write::{MergePatch, Op, Purpose, Target, Write},
 };
 
@@ -38,13 +43,24 @@ pub struct Pause {
     /// Why, for whoever finds the pause
     #[arg(long, default_value = "", hide_default_value = true)]
     reason: String,
+    /// End it by itself, after a duration such as 2h or at a time such as 2027-01-04T08:00:00Z
+    #[arg(long, value_name = "DURATION|TIME", value_parser = end)]
+    until: Option<Timestamp>,
+}
+
+fn end(text: &str) -> Result<Timestamp, String> {
+    let now = Timestamp::now();
+    let end = parse_duration(text).map(|duration| now + duration).or_else(|_| text.parse::<Timestamp>());
+    let end =
+        end.map_err(|_| "it is neither a duration such as 2h, nor a time with its zone such as 2027-01-04T08:00:00Z")?;
+    if end > now { Ok(end) } else { Err("that is not in the future".to_owned()) }
 }
 
 #[derive(clap::Args)]
 #[command(group = clap::ArgGroup::new("which").required(true).multiple(true).args(["policies", "all", "hosts"]))]
 #[command(after_help = "Examples:\n  kubectl drift resume prod\n  kubectl drift resume --all")]
 pub struct Resume {
-    /// DriftPolicies that are paused or halted
+    /// DriftPolicies that are paused or halted, also deleted ones. Where one is both, the pause stays
     #[arg(value_name = "POLICY")]
     policies: Vec<String>,
     /// Lift `pause --all`. A policy's own pause or halt stays
@@ -71,10 +87,6 @@ async fn send(sender: &Sender, write: &Write) -> Result<()> {
     })
 }
 
-fn policy(session: &Session, given: &str) -> Result<Target> {
-    find_policy(session, given).map(|policy| Target::Policy(policy.meta.name.clone()))
-}
-
 pub(super) fn find_policy<'a>(session: &'a Session, given: &str) -> Result<&'a Policy> {
     let name = given.rsplit('/').next().unwrap_or(given);
     match session.snapshot().policies.iter().find(|policy| *policy.meta.name == *name) {
@@ -89,12 +101,18 @@ pub(super) fn find_policy<'a>(session: &'a Session, given: &str) -> Result<&'a P
 pub async fn pause(args: Pause, connection: &Connection) -> Result<()> {
     let session = Session::open_any(connection, Some(NO_CLAIMS), Mode::Once).await?;
     let by = reads::whoami(&session.client).await.unwrap_or_else(|_| "an operator".to_owned());
-    let pause =
-        ledger::Pause { by, reason: args.reason, at: Timestamp::from_second(Timestamp::now().as_second()).ok() };
+    let pause = ledger::Pause {
+        by,
+        reason: args.reason,
+        at: Timestamp::from_second(Timestamp::now().as_second()).ok(),
+        until: args.until,
+    };
     let annotations = &[(names::PAUSED, Some(serde_json::to_string(&pause)?))];
-    for target in args.policies.iter().map(|name| policy(&session, name)).collect::<Result<Vec<_>>>()? {
+    for policy in args.policies.iter().map(|name| find_policy(&session, name)).collect::<Result<Vec<_>>>()? {
+        let target = Target::Policy(policy.meta.name.clone());
         annotate(&session, target.clone(), annotations).await?;
         output::say(&format!("{target} paused"))?;
+        governs_nothing(policy).iter().for_each(|warning| output::warning(warning));
     }
     if args.all {
         session.config_map()?;
@@ -152,7 +170,7 @@ async fn shut_gates(connection: &Connection) -> Result<()> {
             .filter_map(|(_, pool)| gate::set(pool, 0, Timestamp::now()).or_else(|| gate::disown(pool)))
             .collect();
         // Whoever may shut the gates may write the pools' copies. The controller sees to the others.
-        let writes = if gates.is_empty() { stops::copy_pause_to_pools(snapshot) } else { gates };
+        let writes = if gates.is_empty() { stops::copy_pause_to_pools(snapshot, Timestamp::now()) } else { gates };
         writes.into_iter().map(|write| (session.sender(false), write)).collect()
     })
     .await?;
@@ -187,16 +205,42 @@ pub async fn resume(args: Resume, connection: &Connection) -> Result<()> {
         Timestamp::now(),
         reads::whoami(&session.client).await.unwrap_or_else(|_| "an operator".to_owned())
     );
-    for target in args.policies.iter().map(|name| policy(&session, name)).collect::<Result<Vec<_>>>()? {
-        annotate(&session, target.clone(), &[(names::PAUSED, None), (names::RESUMED, Some(token.clone()))]).await?;
+    let names: Vec<_> = args.policies.iter().map(|given| given.rsplit('/').next().unwrap_or(given)).collect();
+    let has_left = |name, stop| !stops::lift_kept(session.snapshot(), name, stop).is_empty();
+    let find = |name| {
+        find_policy(&session, name)
+            .map(Some)
+            .or_else(|error| (has_left(name, Stop::Halt) || has_left(name, Stop::Pause)).then_some(None).ok_or(error))
+    };
+    for (name, policy) in names.iter().zip(names.iter().map(|name| find(name)).collect::<Result<Vec<_>>>()?) {
+        // Where both stand, the pause was somebody's own decision, and needs its own resume.
+        let is_halted = policy.and_then(halt_of).is_some() || has_left(name, Stop::Halt);
+        let (stop, target) = (if is_halted { Stop::Halt } else { Stop::Pause }, Target::Policy((*name).into()));
+        if policy.is_some() {
+            let annotations = [(names::RESUMED, Some(token.clone())), (names::PAUSED, None)];
+            annotate(&session, target.clone(), &annotations[..if is_halted { 1 } else { 2 }]).await?;
+        }
+        if has_left(name, stop) {
+            let lift = |session: &Session| {
+                stops::lift_kept(session.snapshot(), name, stop)
+                    .into_iter()
+                    .map(|it| (session.sender(false), it))
+                    .collect()
+            };
+            settle(connection, Some(NO_CLAIMS), "its pools may still be stopped", lift).await?;
+        }
         output::say(&format!("{target} resumed"))?;
-        if session
-            .snapshot()
-            .policies
-            .iter()
-            .any(|policy| policy.spec.paused && target == Target::Policy(policy.meta.name.clone()))
-        {
-            output::warning(&format!("{target} also has spec.paused, which only an edit of the policy lifts"));
+        match policy.and_then(|policy| policy.pause(Timestamp::now())) {
+            _ if policy.is_some_and(|policy| policy.spec.paused) => {
+                output::warning(&format!("{target} also has spec.paused, which only an edit of the policy lifts"));
+            }
+            Some(pause) if is_halted => output::warning(&format!(
+                "the halt is lifted, and {target} remains paused {pause}; resume it again to lift that"
+            )),
+            None if is_halted && has_left(name, Stop::Pause) => {
+                output::warning("the halt is lifted, and its pools remain paused; resume it again to lift that")
+            }
+            _ => {}
         }
     }
     if args.hosts {
@@ -211,7 +255,7 @@ pub async fn resume(args: Resume, connection: &Connection) -> Result<()> {
         }
         lift_pause(connection).await?;
         output::say("the pause of everything is lifted")?;
-    } else if Stops::in_force(session.snapshot()).pause.is_some() {
+    } else if Stops::in_force(session.snapshot()).paused_by(Timestamp::now()).is_some() {
         output::warning("everything is still paused; `resume --all` lifts that");
     }
     Ok(())

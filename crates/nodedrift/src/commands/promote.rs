@@ -18,7 +18,7 @@ use crate::{
 Example:
   kubectl drift promote prod")]
 pub struct Args {
-    /// A DriftPolicy that waits at a step with `approval: Manual`
+    /// A DriftPolicy that waits at a step with `approval: Manual`, or for a policy in `after` that lacks its change
     policy: String,
 }
 
@@ -29,10 +29,15 @@ pub async fn run(args: Args, connection: &Connection) -> Result<()> {
     let (write, step) = promotion::approve(policy, by, Timestamp::now()).map_err(|refusal| anyhow!(refusal))?;
     let target = &write.target;
     session.sender(false).send(&write).await.with_context(|| target.to_string())?;
-    output::say(&format!("{target} promoted past step {step}"))?;
+    let past = step.map_or("the policies that it comes after".to_owned(), |step| format!("step {step}"));
+    output::say(&format!("{target} promoted past {past}"))?;
     if policy.status.rollout.halt.is_some() {
         output::warning(&format!("{target} has halted, so no node starts until it is resumed"));
-    } else if policy.pause().is_some() || Stops::in_force(session.snapshot()).pause.is_some() {
+    } else if policy
+        .pause(Timestamp::now())
+        .or(Stops::in_force(session.snapshot()).paused_by(Timestamp::now()))
+        .is_some()
+    {
         output::warning(&format!("{target} is paused, so no node starts until it is resumed"));
     } else if session.running == Some(false) {
         output::warning("the controller is not running, so no node starts until it is");

@@ -38,6 +38,10 @@ pub async fn run(args: Args, connection: &Connection) -> Result<()> {
     let snapshot = session.snapshot();
     let subject = subject::find(snapshot, &args.subject)?;
     let rollback = rollback(snapshot, &session.judge(), subject, args.to.as_deref(), Timestamp::now())?;
+    if rollback.steps.is_empty() {
+        output::note("nothing to do: the change has been undone already");
+        return output::say("{}");
+    }
     // First, so that a patch which the server would refuse is never printed.
     let plan = plan::of_patches(&session, &rollback.steps).await?;
 

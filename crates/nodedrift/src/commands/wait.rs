@@ -4,11 +4,15 @@ use std::{collections::BTreeSet, io::IsTerminal, time::Duration};
 
 use anyhow::{Result, bail, ensure};
 use indicatif::{ProgressBar, ProgressStyle};
+use jiff::Timestamp;
 use nodedrift_api::{Claim, Text};
 use nodedrift_engine::{
-    commands::outcome::{self, RolloutOutcome},
+    commands::{
+        advice,
+        outcome::{self, RolloutOutcome},
+    },
     decide::Status,
-    observe::Feed,
+    observe::{Feed, Snapshot},
 };
 
 use crate::{
@@ -64,7 +68,7 @@ pub async fn run(args: Args, connection: &Connection) -> Result<()> {
             }
             RolloutOutcome::Failed(cause) => line = format!("{line}; {cause}; with --rollout this would fail now"),
             RolloutOutcome::Unfinished(what) if args.rollout && done == total => line = format!("{line}; {what}"),
-            _ => {}
+            _ => line.extend(policies_at_rest(snapshot, &policies)),
         }
         if let Some(bar) = &bar {
             bar.set_length(total as u64);
@@ -90,6 +94,17 @@ pub async fn run(args: Args, connection: &Connection) -> Result<()> {
             None => session.refresh().await,
         }
     }
+}
+
+/// Why each of these policies starts no node, and what to do about that.
+fn policies_at_rest(snapshot: &Snapshot, names: &BTreeSet<Text>) -> Vec<String> {
+    let policies = snapshot.policies.iter().filter(|policy| names.contains(&policy.meta.name));
+    let lines = policies.filter_map(|policy| {
+        let state = policy.condition("Progressing").filter(|it| it.status == "False" && it.reason != "Idle")?;
+        let action = advice::for_state(snapshot, policy, Timestamp::now()).map(|action| format!("; to do: {action}"));
+        Some(format!("; {} is {}: {}{}", policy.title(), state.reason, state.message, action.unwrap_or_default()))
+    });
+    lines.collect()
 }
 
 fn progress(session: &Session, claims: &[&Claim]) -> (usize, usize, String) {

@@ -1,10 +1,17 @@
 //! A rollout on a page, as `status --watch` and `explain` show it.
 
+use std::cmp::Ordering;
+
 use anstyle::Style;
 use jiff::{SignedDuration, Timestamp};
-use nodedrift_api::{ledger::Method, safeguards::QueryState};
+use nodedrift_api::{
+    change::{Build, Difference},
+    ledger::Method,
+    safeguards::{Approval, QueryState},
+};
 use nodedrift_engine::{
-    commands::overview::{Flight, Named, Overview, Soak, WorkloadState},
+    commands::overview::{Flight, Named, Overview, Soak, Step, WorkloadState},
+    observe::step::Amount,
     value::human,
 };
 
@@ -43,7 +50,12 @@ pub fn state(page: &mut Page, overview: &Overview) {
     if overview.state.is_empty() {
         return page.field("State:", &[(YELLOW, "not known, since the controller has not reported on it")]);
     }
-    let message = if overview.message.is_empty() { String::new() } else { format!(": {}", overview.message) };
+    // The lines below say the same, and a log would have each thing twice.
+    let message = if overview.message.is_empty() || overview.state == "RollingOut" {
+        String::new()
+    } else {
+        format!(": {}", overview.message)
+    };
     page.field("State:", &[(state_style(overview), overview.state), (PLAIN, &message)]);
 }
 
@@ -52,10 +64,19 @@ pub fn progress(page: &mut Page, overview: &Overview, clock: Clock) {
     if !overview.has_work() {
         return;
     }
+    if let Some(phase) = overview.phase {
+        page.field("Phase:", &[(if overview.halt.is_some() { RED } else { PLAIN }, &format!("{phase:?}"))]);
+    }
+    some_lines(page, "Change:", overview.changes.iter().map(|it| change(it)));
     let Overview { done, total, .. } = *overview;
     let cells = |nodes: usize| (nodes * BAR).div_ceil(total.max(1)).min(BAR);
     let (full, begun) = (cells(done), cells(done + overview.in_flight.len()));
-    let left = overview.time_left.map(|left| format!(", about {left} left")).unwrap_or_default();
+    // It changes with each node, and a log has the times.
+    let left = overview
+        .time_left
+        .filter(|_| matches!(clock, Clock::Running(_)))
+        .map(|left| format!(", about {left} left"))
+        .unwrap_or_default();
     page.field(
         "Progress:",
         &[
@@ -73,6 +94,11 @@ pub fn progress(page: &mut Page, overview: &Overview, clock: Clock) {
             None => String::new(),
         };
         page.field("Step:", &[(PLAIN, &format!("{step}{approval}"))]);
+        steps(page, step);
+    }
+    if !overview.halted_nodes.is_empty() {
+        let nodes = some_of(overview.halted_nodes.iter().map(Named::title));
+        page.field("At fault:", &[(RED, &format!("the halted change runs on {nodes}"))]);
     }
     nodes(page, overview, clock);
     workloads(page, overview);
@@ -89,14 +115,51 @@ pub fn progress(page: &mut Page, overview: &Overview, clock: Clock) {
     }
 }
 
+fn some_lines(page: &mut Page, label: &str, lines: impl ExactSizeIterator<Item = String>) {
+    let more = lines.len().saturating_sub(LINES);
+    lines.take(LINES).for_each(|line| page.field(label, &[(PLAIN, &line)]));
+    if more > 0 {
+        page.field(label, &[(DIM, &format!("and {more} more"))]);
+    }
+}
+
+fn change(Difference { pool, from, to, fields }: &Difference) -> String {
+    let images = |build: &Build| some_of(build.images.iter().filter_map(|image| image.rsplit('/').next()));
+    let differences = [
+        (!fields.is_empty()).then(|| format!("edit of {}", fields.join(", "))),
+        (from.images != to.images).then(|| format!("image {} -> {}", images(from), images(to))),
+        (from.kubernetes_version != to.kubernetes_version)
+            .then(|| format!("Kubernetes {} -> {}", from.kubernetes_version, to.kubernetes_version)),
+    ];
+    let differences: Vec<_> = differences.into_iter().flatten().collect();
+    format!(
+        "{pool}: {}",
+        if differences.is_empty() { "new nodes of the same spec".to_owned() } else { differences.join("; ") }
+    )
+}
+
+fn steps(page: &mut Page, current: &Step) {
+    let described = current.all.iter().map(|step| {
+        let nodes = match step.nodes {
+            Amount::Nodes(nodes) => count(nodes, "node"),
+            Amount::Percent(percent) => format!("{percent}%"),
+        };
+        let soak = if step.soak.is_zero() { String::new() } else { format!(", soak {}", human(step.soak)) };
+        format!("{nodes}{soak}{}", if step.approval == Approval::Manual { ", approval" } else { "" })
+    });
+    for (number, step) in (1..).zip(described.chain(["the rest".to_owned()])) {
+        let (style, mark) = match current.number.cmp(&number) {
+            Ordering::Greater => (GREEN, "[x]"),
+            Ordering::Equal => (YELLOW, "[>]"),
+            Ordering::Less => (DIM, "[ ]"),
+        };
+        page.field("", &[(style, &format!("{mark} {step}"))]);
+    }
+}
+
 /// The nodes in flight, and those that go next.
 pub fn nodes(page: &mut Page, overview: &Overview, clock: Clock) {
-    for flight in overview.in_flight.iter().take(LINES) {
-        page.field("In flight:", &[(PLAIN, &in_flight(flight, clock))]);
-    }
-    if overview.in_flight.len() > LINES {
-        page.field("In flight:", &[(DIM, &format!("and {} more", overview.in_flight.len() - LINES))]);
-    }
+    some_lines(page, "In flight:", overview.in_flight.iter().map(|flight| in_flight(flight, clock)));
     if !overview.next.is_empty() {
         page.field("Up next:", &[(PLAIN, &some_of(overview.next.iter().map(Named::title)))]);
     }

@@ -7,14 +7,11 @@ use nodedrift_api::Text;
 
 use super::{change::Change, proposal::Proposal};
 use crate::{
-    act,
     commands::outcome::invalidity,
-    decide::{
-        Judgements,
-        rollout::{WaitReason, eligibility::OWN_PACE},
-    },
+    decide::Judgements,
     karpenter::Pool,
     observe::{Observations, Policy, Snapshot},
+    rollout::{self, WaitReason, cure::replace::OWN_PACE},
 };
 
 /// The pools with a node that the edits drift, or a drifted one that an edited policy selects.
@@ -40,7 +37,7 @@ pub(super) fn policies(
     changes: &BTreeMap<Text, Change>,
     now: Timestamp,
 ) -> Vec<String> {
-    let plan = act::plan(after, judgements, &Observations::assuming_no_blocker(), now);
+    let plan = rollout::plan(after, judgements, &Observations::of_command(), now);
     let concerned = after.policies.iter().filter(|policy| {
         let governs = |name: &Text| {
             after

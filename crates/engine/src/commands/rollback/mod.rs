@@ -6,13 +6,12 @@ mod restore;
 mod step;
 
 use jiff::Timestamp;
-use nodedrift_api::names;
 use serde_json::Value;
 
 use super::subject::Subject;
 use crate::{
     decide::Judgements,
-    observe::{Policy, Snapshot, stops::copied_halt},
+    observe::{Policy, Snapshot, stops::halt_of},
 };
 
 pub use step::{Refusal, Remedy, Rollback, Step};
@@ -42,16 +41,24 @@ pub fn rollback(
         Subject::Policy(named) => named.meta.name == candidate.meta.name,
         Subject::Class(tracked) => tracked.claims(snapshot).any(|claim| policy::governs(snapshot, candidate, claim)),
     };
-    let halted = snapshot.policies.iter().filter(|policy| is_halted(policy)).filter(is_concerned);
-    rollback.halted = halted.map(|policy| policy.meta.name.clone()).collect();
+    let halted = snapshot.policies.iter().filter(|policy| stays_halted(policy, &rollback.steps)).filter(is_concerned);
+    let halted = halted.map(|policy| policy.meta.name.clone()).collect();
+    rollback.halted = halted;
     Ok(rollback)
 }
 
-fn is_halted(policy: &Policy) -> bool {
-    let ledger = &policy.status.rollout;
-    let is_resumed =
-        policy.meta.annotations.get(names::RESUMED).is_some_and(|token| ledger.resumed.as_deref() != Some(token));
-    (ledger.halt.is_some() && !is_resumed) || copied_halt(&policy.meta).is_some()
+/// A halt ends by itself once the revisions that its change came from are back.
+fn stays_halted(policy: &Policy, steps: &[Step]) -> bool {
+    halt_of(policy).is_some_and(|halt| {
+        let from = policy.status.rollout.change(&halt.pool).map(|change| &change.what.from);
+        let brings_back = |step: &Step| match (&step.remedy, from) {
+            (Remedy::Restore { revision, .. }, Some(from)) => {
+                from.node_class == **revision || from.node_pool == **revision
+            }
+            _ => false,
+        };
+        !steps.iter().all(brings_back)
+    })
 }
 
 /// What the API server makes of a value and a merge patch.

@@ -1,9 +1,13 @@
-//! What a policy was rolling out. Its nodes that are still drifted show what there was before.
+//! What a policy was rolling out. Its stored changes, or else its nodes that are still drifted, show what there was before.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::Timestamp;
-use nodedrift_api::{Claim, ClassRef, Text};
+use nodedrift_api::{
+    Claim, ClassRef, Text,
+    change::{Build, Change, Difference, Direction},
+    progress::Outcome,
+};
 
 use super::{
     image, restore,
@@ -33,7 +37,29 @@ pub(super) fn turn_back(
     // For each class and pool, how many drifted nodes run each revision.
     let mut runs = BTreeMap::<ClassRef, BTreeMap<Text, usize>>::new();
     let (mut images, mut notes) = (Vec::new(), BTreeSet::new());
-    for claim in members.clone() {
+    let (ledger, mut undone) = (&policy.status.rollout, BTreeSet::new());
+    for Change { what: Difference { pool, from, to, .. }, direction, .. } in &ledger.changes {
+        let revisions = [(&from.node_class, &to.node_class), (&from.node_pool, &to.node_pool)];
+        let edited = revisions.into_iter().filter(|(from, to)| from != to).filter_map(|(from, _)| {
+            let (class, history) =
+                snapshot.classes.iter().find(|(_, it)| it.timeline.revisions.contains_key(&from.as_str().into()))?;
+            Some((class, from, history.compare(&from.as_str().into(), &policy.ignore)?.edits.is_empty()))
+        });
+        let (back, left): (Vec<_>, Vec<_>) = edited.partition(|(.., is_back)| *is_back);
+        let has_come_back = left.is_empty() && back.iter().any(|(class, ..)| was_edited(snapshot, class, to, policy));
+        if *direction != Direction::Forward || has_come_back {
+            undone.insert(&**pool);
+            continue;
+        }
+        for (class, from, _) in left {
+            runs.entry(class.clone()).or_default().insert(from.as_str().into(), usize::MAX / 2);
+        }
+    }
+    let is_undone =
+        |claim: &&Claim| undone.contains(&*claim.pool().map_or_else(|| claim.class.to_string(), str::to_owned));
+    let has_failed =
+        |claim: &&Claim| ledger.changes.iter().flat_map(|change| &change.bad).any(|bad| *bad == *claim.meta.name);
+    for claim in members.clone().filter(|claim| !is_undone(claim) && !has_failed(claim)) {
         let findings = judgements.get(&claim.meta.name).into_iter().flat_map(|judgement| &judgement.verdict.findings);
         let mut edited = BTreeSet::new();
         for finding in findings.filter(|finding| policy.acts_on(&finding.reason)) {
@@ -86,6 +112,11 @@ pub(super) fn turn_back(
 
     let name = policy.meta.name.clone();
     match (&*rollback.steps, &*rollback.notes) {
+        ([], [])
+            if !undone.is_empty() || ledger.history.last().is_some_and(|last| last.outcome == Outcome::Reverted) =>
+        {
+            Ok(rollback)
+        }
         ([], []) => {
             let used = members.flat_map(|claim| [Template::Class, Template::Pool].map(|template| template.of(claim)));
             Err(Refusal::NothingDrifted { policy: name, choices: listed(used.flatten().collect::<BTreeSet<_>>()) })
@@ -93,6 +124,14 @@ pub(super) fn turn_back(
         ([], causes) => Err(Refusal::NoRemedy { policy: name, causes: causes.join("; ") }),
         _ => Ok(rollback),
     }
+}
+
+/// Whether the class or the pool is no longer as it is in `to`.
+fn was_edited(snapshot: &Snapshot, class: &ClassRef, to: &Build, policy: &Policy) -> bool {
+    let mut compared = [&to.node_class, &to.node_pool]
+        .into_iter()
+        .filter_map(|it| snapshot.classes.get(class)?.compare(&it.as_str().into(), &policy.ignore));
+    compared.any(|comparison| !comparison.edits.is_empty())
 }
 
 /// No pin brings back an image of a gallery that the class has stopped naming.

@@ -7,7 +7,7 @@ use crate::commands::{history::FieldChange, subject::NotFound};
 
 #[derive(Debug, Default)]
 pub struct Rollback {
-    /// One for each object to patch. Never empty.
+    /// One for each object to patch. There is none if the change has been undone already.
     pub steps: Vec<Step>,
     /// What the patches do not do.
     pub notes: Vec<String>,

@@ -2,15 +2,15 @@
 
 use jiff::SignedDuration;
 use nodedrift_engine::{
-    act,
-    observe::{Feed, Observations},
+    observe::{Feed, FeedState, Observations},
+    rollout,
 };
 use serde_json::json;
 
 use super::fleets::{drifted, handed_over, set_budgets, state, waits, why};
 use crate::{
     workload::{pod, pod_budget, protected},
-    world::{POOL, feed},
+    world::{AKS, POOL, feed},
 };
 
 #[test]
@@ -158,12 +158,17 @@ fn an_event_about_an_earlier_attempt_or_a_node_that_is_coming_up_takes_no_turn_a
 }
 
 #[test]
-fn a_wide_rollout_looks_at_a_few_nodes_at_a_time_and_starts_them_all() {
-    let (mut world, _) = drifted(&[("a", 40)], &json!({"maxUnavailable": "100%"}));
-    set_budgets(&mut world, &json!([{"nodes": "100%"}]));
+fn pods_are_watched_only_while_a_rollout_has_work_and_nothing_starts_without_them() {
+    let (mut world, mut karpenter) = drifted(&[("a", 2)], &json!({}));
     world.reconcile();
-    let first = act::plan(&world.snapshot, &world.judgements, &Observations::default(), world.clock());
-    assert_eq!(first.probes.values().map(|probes| probes.nodes.len()).sum::<usize>(), 10);
-    world.roll();
-    assert_eq!(handed_over(&world).len(), 40);
+    let first = rollout::plan(&world.snapshot, &world.judgements, &Observations::default(), world.clock());
+    assert!(first.needs_pods && first.statuses[&"prod".into()].waiting["CheckingPods"] == 1);
+    world.snapshot.feeds.insert(Feed::Pods, FeedState::Down("forbidden".to_owned()));
+    let blind = rollout::plan(&world.snapshot, &world.judgements, &Observations::default(), world.clock());
+    assert_eq!(&*blind.waits[&"a-1".into()].detail, "cannot read Pod objects: forbidden");
+    karpenter.run(&mut world, 60);
+    assert!(karpenter.started.len() == 2 && !world.roll().needs_pods);
+    world.policy(&json!({"action": "Observe"}));
+    world.edit(AKS, &json!({"maxPods": 3}));
+    assert!(!world.roll().needs_pods);
 }

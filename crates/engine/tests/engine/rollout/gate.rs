@@ -3,10 +3,9 @@
 use super::fleets::{entry, gated, held, roll_past_lag, set_budgets};
 use nodedrift_api::names;
 use nodedrift_engine::{
-    act,
     commands::cleanup,
-    decide::rollout::WaitReason,
     observe::{Feed, Observations},
+    rollout::{self, WaitReason},
     write::Purpose,
 };
 use serde_json::{Value, json};
@@ -49,7 +48,7 @@ fn a_forgotten_cordon_is_lifted_before_the_many_holds_are_placed() {
     let cordoned = json!({"metadata": {"annotations": {names::CORDONED: "a-repair"}}, "spec": {"unschedulable": true}});
     world.merge(Feed::Nodes, "host", &cordoned);
     world.merge(Feed::Nodes, "host", &json!({"status": {"conditions": [{"type": "Ready", "status": "True"}]}}));
-    let plan = act::plan(&world.snapshot, &world.judgements, &Observations::default(), world.clock());
+    let plan = rollout::plan(&world.snapshot, &world.judgements, &Observations::default(), world.clock());
     let purposes = plan.writes.iter().map(|write| write.purpose);
     let on_nodes: Vec<_> = purposes.filter(|purpose| matches!(purpose, Purpose::Cordon | Purpose::Hold)).collect();
     assert_eq!(on_nodes, [Purpose::Cordon, Purpose::Hold, Purpose::Hold]);

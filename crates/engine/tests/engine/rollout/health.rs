@@ -2,7 +2,7 @@
 
 use crate::world::condition;
 use nodedrift_api::{ledger::Phase, progress::Outcome};
-use nodedrift_engine::observe::{Ask, Feed, Reply, census::template_hash};
+use nodedrift_engine::observe::{Ask, Feed, Reply};
 use serde_json::{Value, json};
 
 use super::{
@@ -223,32 +223,4 @@ fn pods_that_keep_starting_on_a_new_node_neither_hold_nor_fail_it() {
         karpenter.run(&mut world, 60);
     }
     assert_eq!((world.ledger().halt, karpenter.started.len()), (None, 2));
-}
-
-#[test]
-fn only_a_name_that_a_deployment_could_have_made_selects_pods() {
-    for (workload, hash) in [
-        ("shop/ReplicaSet/web-app-5d8f7c9b64", Some("5d8f7c9b64")),
-        ("shop/ReplicaSet/web", None),
-        ("shop/ReplicaSet/web-a.b", None),
-        ("shop/ReplicaSet/web-longerthananyhash", None),
-        ("shop/StatefulSet/db-5d8f7c9b64", None),
-    ] {
-        assert_eq!(template_hash(workload), hash, "{workload}");
-    }
-}
-
-#[test]
-fn the_next_node_is_looked_at_while_the_last_is_verified() {
-    let (mut world, mut karpenter) = drifted(&[("a", 3)], &json!({}));
-    run_on(&mut world, "a-2", &[pod("db", &json!({}))]);
-    run_on(&mut world, "a-4", &[ailing("web", "ContainerCreating")]);
-    let asks_for_db =
-        |world: &mut World| world.roll().probes.values().any(|probes| probes.workloads.contains("shop/ReplicaSet/db"));
-    assert!(!asks_for_db(&mut world));
-
-    karpenter.run(&mut world, 30);
-    let phases: Vec<_> = world.ledger().slots.iter().map(|slot| slot.phase).collect();
-    assert_eq!((phases, waits(&mut world)), (vec![Phase::Verifying], vec!["MaxUnavailable"; 2]));
-    assert!(asks_for_db(&mut world));
 }

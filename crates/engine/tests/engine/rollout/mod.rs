@@ -15,20 +15,20 @@ mod stages;
 mod stops;
 mod versions;
 
-use nodedrift_engine::observe::Feed;
 use std::collections::BTreeMap;
 
 use nodedrift_api::ledger::Ledger;
 use nodedrift_engine::{
-    act::{self, Plan},
-    observe::Observations,
+    observe::{Feed, FeedState, Observations, QueryAnswer},
+    rollout::{self, Plan},
     write::{Purpose, Target, Write},
 };
+use serde_json::{Value, json};
 
 use crate::world::World;
 
 impl World {
-    /// Plans, looks at pods and writes until nothing more can be done, and returns the last plan.
+    /// Plans and writes until nothing more can be done, and returns the last plan.
     pub fn roll(&mut self) -> Plan {
         self.roll_with(&BTreeMap::new())
     }
@@ -49,23 +49,31 @@ impl World {
         mut is_sent: impl FnMut(&Write) -> bool,
     ) -> Plan {
         self.reconcile();
-        let mut last = std::mem::take(&mut self.asked);
+        let (mut last, mut has_watched) = (Plan::default(), false);
         for _ in 0..60 {
             let now = self.clock();
+            if !has_watched && (last.needs_pods || self.snapshot.is_live(&Feed::Pods)) {
+                self.snapshot.pods = self.workload.watched(&self.names(&Feed::Nodes));
+                self.snapshot.feeds.extend(Feed::OF_PODS.map(|feed| (feed, FeedState::Live)));
+                has_watched = true;
+            }
             self.sightings.update(&self.snapshot, now);
+            let queries = self.snapshot.policies.iter().flat_map(|policy| &policy.spec.rollout.health.queries);
+            let answer = self.workload.reply.clone().map(|reply| QueryAnswer { at: now, reply });
             let observations = Observations {
                 refusals: refusals.clone(),
                 sightings: self.sightings.clone(),
-                ..self.workload.observe(&self.names(&Feed::Nodes), &last, self.clock())
+                answers: queries.filter_map(|query| Some((query.query.clone(), answer.clone()?))).collect(),
+                ..Observations::default()
             };
-            let plan = act::plan(&self.snapshot, &self.judgements, &observations, self.clock());
+            let plan = rollout::plan(&self.snapshot, &self.judgements, &observations, now);
             self.sightings.keep_only(&plan.gates);
-            self.assert_parts_agree(&plan, &observations);
             let applied: Vec<_> = plan.writes.iter().filter(|write| is_sent(write) && self.apply(write)).collect();
-            if applied.is_empty() && (&plan.probes, &plan.queries) == (&last.probes, &last.queries) {
-                self.asked = last;
+            if applied.is_empty() && (has_watched || !plan.needs_pods) {
+                self.snapshot.feeds.retain(|feed, _| plan.needs_pods || !Feed::OF_PODS.contains(feed));
                 return plan;
             } else if applied.iter().any(|write| write.purpose != Purpose::Ledger && write.purpose != Purpose::Gate) {
+                self.prepare_agents();
                 self.reconcile();
             }
             last = plan;
@@ -73,21 +81,15 @@ impl World {
         panic!("the planner never comes to rest: {last:#?}");
     }
 
-    /// A plan for one policy has no write that the whole plan lacks, and leaves out nothing that moves its rollout.
-    fn assert_parts_agree(&self, whole: &Plan, observations: &Observations) {
-        for policy in &self.snapshot.policies {
-            let only = [policy.meta.name.clone()].into();
-            let part = act::plan_for(&only, &self.snapshot, &self.judgements, observations, self.clock());
-            for write in &part.writes {
-                assert!(whole.writes.contains(write), "only a part has {write:?}");
-                assert!(part.coverage.includes(write), "an earlier plan's write would outlive {write:?}");
-            }
-            for write in whole.writes.iter().filter(|write| part.coverage.includes(write)) {
-                // The end of a preparation, or of a repair whose claim is gone, can wait for the whole plan.
-                let can_wait = matches!((write.purpose, &write.target), (Purpose::Repair, Target::Node(_)));
-                assert!(can_wait || part.writes.contains(write), "a part lacks {write:?}");
-            }
-            assert!(part.probes.iter().all(|(asker, probes)| whole.probes.get(asker) == Some(probes)));
+    fn prepare_agents(&mut self) {
+        for node in if self.agents_prepare { self.names(&Feed::Nodes) } else { Vec::new() } {
+            let read = |key: &str| {
+                self.get(Feed::Nodes, &node)["metadata"]["annotations"][key].as_str()?.parse::<Value>().ok()
+            };
+            let Some(asked) = read("nodedrift.dev/prepare-request") else { continue };
+            let mut report = read("nodedrift.dev/agent-report").unwrap();
+            report["preparation"] = json!({"state": "Ready", "id": asked["id"]});
+            self.annotate(Feed::Nodes, &node, &json!({"nodedrift.dev/agent-report": report.to_string()}));
         }
     }
 

@@ -63,7 +63,7 @@ fn a_canary_with_no_replacement_in_its_pool_is_followed_by_another() {
         karpenter.run(&mut world, 100);
         let ledger = world.ledger();
         assert_eq!((karpenter.started.len(), ledger.completed, ledger.halt), (2, 1, None));
-        assert!(ledger.canaries.is_empty() && ledger.slots[0].phase == Phase::Soaking);
+        assert!(ledger.changes[0].passed == 0 && ledger.slots[0].phase == Phase::Soaking);
     }
 }
 

@@ -6,8 +6,8 @@ use crate::workload::protected;
 use fastrand::Rng;
 use jiff::SignedDuration;
 use nodedrift_engine::{
-    act,
     observe::{Feed, Observations},
+    rollout,
 };
 use serde_json::{Value, json};
 
@@ -123,7 +123,7 @@ impl History {
                 world.edit(AKS, &json!({"maxPods": 4}));
                 world.reconcile();
                 if let Some(write) = rng.choice(
-                    act::plan(&world.snapshot, &world.judgements, &Observations::assuming_no_blocker(), world.clock())
+                    rollout::plan(&world.snapshot, &world.judgements, &Observations::of_command(), world.clock())
                         .writes,
                 ) {
                     world.apply(&write);

@@ -55,9 +55,9 @@ fn an_empty_node_is_not_given_up_for_our_own_downtime_and_keeps_no_holds_once_it
     world.pass(300);
     world.start();
     karpenter.run(&mut world, 60);
-    assert_eq!((world.ledger().blocked.len(), held(&world).len()), (0, 2));
+    assert_eq!((world.ledger().changes[0].blocked.len(), held(&world).len()), (0, 2));
     karpenter.run(&mut world, 60);
-    assert_eq!((world.ledger().blocked.len(), held(&world).len()), (1, 0));
+    assert_eq!((world.ledger().changes[0].blocked.len(), held(&world).len()), (1, 0));
 }
 
 /// What the Azure provider does: its class learns of the server's version up to a quarter of an hour late.

@@ -14,7 +14,7 @@ use nodedrift_api::{GroupKind, Text, names, policy::Action};
 use nodedrift_engine::{
     commands::{
         outcome::{self, RolloutOutcome},
-        warnings::budget_warnings,
+        warnings::{budget_warnings, governs_nothing},
     },
     karpenter::Release,
     observe::{Feed, FeedState, Snapshot},
@@ -50,6 +50,7 @@ pub async fn run(connection: &Connection) -> Result<ExitCode> {
 
     budget_warnings(snapshot, Timestamp::now()).for_each(|(_, warning)| report.warn(&warning));
     for policy in &snapshot.policies {
+        governs_nothing(policy).iter().for_each(|warning| report.warn(warning));
         let troubled = [("Valid", "False"), ("Halted", "True")];
         for Condition { type_, status, reason, message, .. } in &policy.status.conditions {
             let line = format!("DriftPolicy/{}: {reason}: {message}", policy.meta.name);

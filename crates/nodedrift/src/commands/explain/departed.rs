@@ -10,13 +10,12 @@ use nodedrift_engine::{
 
 use super::lines;
 use crate::{
-    forecast::Forecast,
     output::{self, GREEN, PLAIN, Page, RED, YELLOW},
     session::Session,
 };
 
 pub async fn explain(session: &Session, judgements: &Judgements, name: &str) -> Result<Page> {
-    let outlook = Forecast::default().outlook(session, judgements).await;
+    let outlook = session.outlook(judgements);
     let mut page = Page::default();
     if let Some((policy, slot)) = outlook.find_slot(|slot| slot.claim == name) {
         page.field("Status:", &[(YELLOW, "Gone"), (PLAIN, &format!(": it was drifted ({})", slot.reasons.join(", ")))]);

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use nodedrift_api::Claim;
 use nodedrift_engine::{
-    commands::{advice, outlook::Outlook, overview::Overview},
+    commands::{advice, outlook::Outlook, overview::Overview, warnings::governs_nothing},
     decide::{Judgements, Status, Verdict},
     karpenter::Pool,
     observe::Policy,
@@ -12,7 +12,6 @@ use nodedrift_engine::{
 
 use super::lines::{self, Depth};
 use crate::{
-    forecast::Forecast,
     output::{self, Clock, DIM, PLAIN, Page, RED, count, rollout, some_of, style_of},
     selection::node_name,
     session::Session,
@@ -20,15 +19,16 @@ use crate::{
 
 struct Members<'a>(Vec<(&'a Claim, &'a Verdict)>);
 
-pub async fn policy(session: &Session, judgements: &Judgements, policy: &Policy, depth: Depth) -> Page {
-    let outlook = Forecast::default().outlook(session, judgements).await;
+pub fn policy(session: &Session, judgements: &Judgements, policy: &Policy, depth: Depth) -> Page {
+    let outlook = session.outlook(judgements);
     let overview = Overview::of(&outlook, policy);
     let members = Members::new(&outlook, judgements, |claim| {
         outlook.policy_of(claim).is_some_and(|its| its.meta.name == policy.meta.name)
     });
     let mut page = Page::default();
     rollout::state(&mut page, &overview);
-    let action = overview.action.clone().or_else(|| members.action(&outlook));
+    let idle = || governs_nothing(policy).map(|why| format!("check its selector and its priority, since {why}"));
+    let action = overview.action.clone().or_else(|| members.action(&outlook)).or_else(idle);
     lines::action(&mut page, lines::or_start_controller(session, action).as_deref());
 
     lines::facts(&mut page, [("Policy:", Some(overview.policy))]);
@@ -39,8 +39,8 @@ pub async fn policy(session: &Session, judgements: &Judgements, policy: &Policy,
     page
 }
 
-pub async fn pool(session: &Session, judgements: &Judgements, pool: &Pool) -> Page {
-    let outlook = Forecast::default().outlook(session, judgements).await;
+pub fn pool(session: &Session, judgements: &Judgements, pool: &Pool) -> Page {
+    let outlook = session.outlook(judgements);
     let name = &*pool.meta.name;
     let members = Members::new(&outlook, judgements, |claim| claim.pool() == Some(name));
     let policies = members.0.iter().filter_map(|(claim, _)| outlook.policy_of(claim));
@@ -93,7 +93,7 @@ impl<'a> Members<'a> {
     fn action(&self, outlook: &Outlook) -> Option<String> {
         let waits = outlook.waits(self.with(Status::Drifted));
         let for_waits = waits.iter().find_map(|(wait, claims)| {
-            let action = advice::for_wait(outlook.snapshot, outlook.policy_of(claims.first()?), wait.reason)?;
+            let action = advice::for_wait(outlook.snapshot, outlook.policy_of(claims.first()?), wait, outlook.now)?;
             Some(format!("{action} ({})", wait.reason))
         });
         for_waits.or_else(|| self.0.iter().find_map(|(claim, verdict)| advice::for_verdict(&claim.meta.name, verdict)))

@@ -3,8 +3,9 @@
 use nodedrift_api::ledger::{Method, Slot};
 use nodedrift_engine::{
     commands::{advice, outlook::Outlook, overview::Soak},
-    decide::{Status, rollout::WaitReason},
+    decide::Status,
     observe::Policy,
+    rollout::WaitReason,
 };
 
 use crate::{
@@ -46,7 +47,7 @@ pub fn slot(page: &mut Page, outlook: &Outlook, policy: &Policy, slot: &Slot) {
 pub fn halt(page: &mut Page, outlook: &Outlook, policy: &Policy) -> Option<String> {
     let halt = policy.status.rollout.halt.as_ref()?;
     page.field("Rollout:", &[(RED, "halted"), (PLAIN, &format!(" ({}): {}", halt.reason, halt.message))]);
-    advice::for_wait(outlook.snapshot, Some(policy), WaitReason::Halted)
+    advice::for_reason(outlook.snapshot, Some(policy), WaitReason::Halted, outlook.now)
 }
 
 /// Leaves out those with no value.

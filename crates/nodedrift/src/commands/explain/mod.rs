@@ -17,6 +17,7 @@ use self::{lines::Depth, subject::Subject};
 use crate::{
     connection::Connection,
     output,
+    selection::node_name,
     session::{Mode, Session},
 };
 
@@ -37,14 +38,19 @@ pub struct Args {
 }
 
 pub async fn run(args: Args, connection: &Connection) -> Result<()> {
-    let session = Session::open_for_nodes(connection, Mode::Once).await?;
+    let mut session = Session::open_for_nodes(connection, Mode::Once).await?;
+    let node = match Subject::find(session.snapshot(), &args.name)? {
+        Subject::Claim(claim) => node_name(session.snapshot(), claim).map(str::to_owned),
+        _ => None,
+    };
+    session.read_pods(node.as_deref()).await;
     let (snapshot, judgements) = (session.snapshot(), session.judge());
     let depth = if args.all { Depth::Everything } else { Depth::Notable };
     let (page, pool) = match Subject::find(snapshot, &args.name)? {
-        Subject::Claim(claim) => (node::explain(&session, &judgements, claim, depth).await?, claim.pool()),
+        Subject::Claim(claim) => (node::explain(&session, &judgements, claim, depth)?, claim.pool()),
         Subject::Unclaimed(node) => (unclaimed::explain(snapshot, node, args.group_by.as_deref())?, None),
-        Subject::Policy(policy) => (group::policy(&session, &judgements, policy, depth).await, None),
-        Subject::Pool(pool) => (group::pool(&session, &judgements, pool).await, Some(&*pool.meta.name)),
+        Subject::Policy(policy) => (group::policy(&session, &judgements, policy, depth), None),
+        Subject::Pool(pool) => (group::pool(&session, &judgements, pool), Some(&*pool.meta.name)),
         Subject::Absent(name) => (departed::explain(&session, &judgements, name).await?, None),
     };
     output::print(&page)?;

@@ -17,13 +17,12 @@ use super::{
     lines::{self, Depth},
 };
 use crate::{
-    forecast::{Forecast, read_pods},
-    output::{self, PLAIN, Page, RED, YELLOW},
+    output::{PLAIN, Page, RED, YELLOW},
     selection::node_name,
     session::Session,
 };
 
-pub async fn explain(session: &Session, judgements: &Judgements, claim: &Claim, depth: Depth) -> Result<Page> {
+pub fn explain(session: &Session, judgements: &Judgements, claim: &Claim, depth: Depth) -> Result<Page> {
     let (snapshot, name) = (session.snapshot(), &*claim.meta.name);
     let deleting =
         claim.meta.deleting.then(|| judge(snapshot, claim, None, session.grace(), Timestamp::now())).flatten();
@@ -31,12 +30,8 @@ pub async fn explain(session: &Session, judgements: &Judgements, claim: &Claim, 
     else {
         bail!("NodeClaim {name} is not launched yet, so there is nothing to compare");
     };
-    let (status, mut forecast) = (verdict.status(), Forecast::default());
-    let found = match status {
-        Status::Drifted => look_at_pods(session, claim, &mut forecast).await,
-        Status::InSync | Status::Unknown => Obstacles::default(),
-    };
-    let outlook = forecast.outlook(session, judgements).await;
+    let (status, outlook) = (verdict.status(), session.outlook(judgements));
+    let found = if status == Status::Drifted { obstacles(snapshot, claim, outlook.now) } else { Obstacles::default() };
     let policy = outlook.policy_of(claim);
 
     let mut page = Page::default();
@@ -78,7 +73,7 @@ fn turn(page: &mut Page, session: &Session, outlook: &Outlook, claim: &Claim) ->
     let (cure, action) = match outlook.turn(claim) {
         Turn::Waiting(wait) => (
             format!("waiting ({}): {}", wait.reason, wait.detail),
-            advice::for_wait(outlook.snapshot, outlook.policy_of(claim), wait.reason),
+            advice::for_wait(outlook.snapshot, outlook.policy_of(claim), wait, outlook.now),
         ),
         Turn::Leaving => ("it is being deleted".to_owned(), None),
         Turn::Unknown => ("not known, since policies or pools cannot be read".to_owned(), None),
@@ -86,17 +81,4 @@ fn turn(page: &mut Page, session: &Session, outlook: &Outlook, claim: &Claim) ->
     };
     page.field("Cure:", &[(PLAIN, &cure)]);
     lines::or_start_controller(session, action)
-}
-
-/// Everything that stands in the way. The planner gets to know of the pods too.
-async fn look_at_pods(session: &Session, claim: &Claim, forecast: &mut Forecast) -> Obstacles {
-    let snapshot = session.snapshot();
-    let Some(node) = node_name(snapshot, claim) else { return obstacles(snapshot, claim, &[], &[], Timestamp::now()) };
-    let (pods, budgets) = read_pods(&session.client, node).await.unwrap_or_else(|error| {
-        output::note(&format!("pods and PodDisruptionBudgets may block it too, but cannot be read: {error}"));
-        (Vec::new(), Vec::new())
-    });
-    let found = obstacles(snapshot, claim, &pods, &budgets, Timestamp::now());
-    forecast.record(node.into(), pods, &budgets);
-    found
 }

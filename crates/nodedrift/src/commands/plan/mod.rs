@@ -189,7 +189,7 @@ async fn count_pods(
     {
         return None;
     }
-    let pods = reads::pods(&session.client, None)
+    let pods = reads::pods(&session.client)
         .await
         .map_err(|error| remarks.note(format!("pods are not counted: {error}")))
         .ok()?;

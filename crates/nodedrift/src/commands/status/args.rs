@@ -33,6 +33,12 @@ pub struct Args {
     pub(super) all_contexts: bool,
 }
 
+impl Args {
+    pub(super) fn lists_all(&self) -> bool {
+        self.all || !self.selection.names.is_empty()
+    }
+}
+
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
 pub(super) enum Format {
     Wide,

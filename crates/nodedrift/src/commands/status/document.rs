@@ -63,6 +63,9 @@ pub struct Row<'a> {
     /// Only a drifted node has one.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub cure: Option<Cure<'a>>,
+    /// It was launched from a change that has halted.
+    #[serde(rename = "haltedChange", skip_serializing_if = "std::ops::Not::not")]
+    pub runs_halted_change: bool,
 }
 
 #[derive(Serialize)]
@@ -123,6 +126,12 @@ impl<'a> Row<'a> {
             Turn::Next => Cure::Next,
             Turn::Leaving | Turn::Unknown => Cure::Unknown,
         });
-        Self { context, claim, item: Item::new(outlook.snapshot, claim, verdict), cure }
+        Self {
+            context,
+            claim,
+            item: Item::new(outlook.snapshot, claim, verdict),
+            cure,
+            runs_halted_change: outlook.runs_halted_change(claim),
+        }
     }
 }

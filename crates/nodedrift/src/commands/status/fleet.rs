@@ -14,7 +14,6 @@ use super::{
 };
 use crate::{
     connection::Connection,
-    forecast::Forecast,
     output::{self, count},
     session::{Mode, Session},
 };
@@ -26,8 +25,9 @@ pub async fn run(args: &Args, connection: &Connection, contexts: &[String]) -> R
     ensure!(!args.watch, "--watch follows one cluster; give one --context");
     ensure!(args.output != Some(Format::Name), "-o name cannot say which cluster a name is in; use -o json");
     let open = async |context: &String| -> Result<_> {
-        let session = Session::open_for_nodes(&connection.to(context), Mode::Once).await?;
-        Ok((Chosen::new(&args.selection, &session).await?, session.judge(), session))
+        let mut session = Session::open_for_nodes(&connection.to(context), Mode::Once).await?;
+        session.read_pods(None).await;
+        Ok((Chosen::new(&args.selection, &session).await?, session.judge_with_leaving(), session))
     };
     let opened: Vec<_> = stream::iter(contexts).map(open).buffered(AT_ONCE).collect().await;
 
@@ -38,11 +38,10 @@ pub async fn run(args: &Args, connection: &Connection, contexts: &[String]) -> R
             Err(error) => document.errors.push(Failure { context, message: format!("{error:#}") }),
         }
     }
-    let looks = stream::iter(&clusters).map(|(_, (_, judgements, session))| async {
-        let unclaimed = judge_unclaimed(session.snapshot(), args.group_by.as_deref(), Timestamp::now());
-        (Forecast::default().outlook(session, judgements).await, unclaimed)
+    let looks = clusters.iter().map(|(_, (_, judgements, session))| {
+        (session.outlook(judgements), judge_unclaimed(session.snapshot(), args.group_by.as_deref(), Timestamp::now()))
     });
-    let looks: Vec<_> = looks.buffered(AT_ONCE).collect().await;
+    let looks: Vec<_> = looks.collect();
     let mut said = Vec::new();
     for ((context, (chosen, judgements, session)), (outlook, unclaimed)) in clusters.iter().zip(&looks) {
         let part = Document::new(Some(context), outlook, judgements, unclaimed, chosen);

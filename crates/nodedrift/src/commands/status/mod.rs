@@ -4,6 +4,7 @@ mod args;
 mod chosen;
 mod document;
 mod fleet;
+mod log;
 mod remarks;
 mod render;
 mod tables;
@@ -17,12 +18,12 @@ use self::{
     args::Format,
     chosen::Chosen,
     document::Document,
+    log::Log,
     remarks::remarks,
     render::{Medium, render},
 };
 use crate::{
     connection::Connection,
-    forecast::Forecast,
     output,
     session::{Mode, Session},
 };
@@ -51,23 +52,26 @@ async fn of_one_cluster(args: &Args, connection: &Connection) -> Result<()> {
         bail!("no Node or NodeClaim is named {name:?}");
     }
     let mut chosen = Chosen::new(&args.selection, &session).await?;
-    let (mut forecast, mut shown) = (Forecast::default(), None);
+    let (mut shown, mut log) = (None, Log::default());
     loop {
-        let judgements = session.judge();
-        let outlook = forecast.outlook(&session, &judgements).await;
+        session.read_pods(None).await;
+        let judgements = session.judge_with_leaving();
+        let outlook = session.outlook(&judgements);
         let unclaimed = judge_unclaimed(session.snapshot(), args.group_by.as_deref(), outlook.now);
         let document = Document::new(None, &outlook, &judgements, &unclaimed, &chosen);
-        let text = render(args, medium, &document, outlook.now)?;
+        let is_table = matches!(args.output, None | Some(Format::Wide));
+        let is_log = medium == Medium::Log && is_table;
+        let text =
+            if is_log { log.news(args, &document, outlook.now) } else { render(args, medium, &document, outlook.now)? };
         // A controller that stops changes no table, and a watcher must hear of it.
         let frame = Some((text, session.caveats()));
         if let Some((text, caveats)) = &frame
             && shown != frame
         {
-            let is_table = matches!(args.output, None | Some(Format::Wide));
             let gap = if shown.is_some() { "\n" } else { "" };
             let separator = match medium {
                 Medium::Screen if is_table => "\x1b[H\x1b[2J".to_owned(),
-                Medium::Log if is_table => format!("{gap}--- {:.0}\n", outlook.now),
+                Medium::Log if is_table => String::new(),
                 _ if shown.is_some() && args.output == Some(Format::Yaml) => "---\n".to_owned(),
                 _ => gap.to_owned(),
             };

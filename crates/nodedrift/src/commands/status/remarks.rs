@@ -1,7 +1,10 @@
 //! What `status` says on standard error: what stops a rollout, and what was not checked.
 
 use jiff::Timestamp;
-use nodedrift_engine::{commands::warnings::budget_warnings, observe::Stops};
+use nodedrift_engine::{
+    commands::warnings::{budget_warnings, governs_nothing},
+    observe::Stops,
+};
 
 use super::{args::Args, document::Document};
 use crate::{
@@ -29,9 +32,10 @@ pub fn remarks(args: &Args, session: &Session, document: &Document) -> Vec<Remar
     let concerns = |pool: &str| args.selection.is_everything() || items.iter().any(|row| row.item.node_pool == pool);
     let budgets = budget_warnings(snapshot, Timestamp::now()).filter(|(pool, _)| concerns(pool));
     let mut warnings: Vec<_> = budgets.map(|(_, warning)| warning).collect();
+    warnings.extend(snapshot.policies.iter().filter(|_| args.selection.is_everything()).filter_map(governs_nothing));
     let stops = Stops::in_force(snapshot);
-    if let Some(pause) = stops.paused_by() {
-        warnings.push(format!("everything is paused by {}; `resume --all` lifts that", pause.by));
+    if let Some(pause) = stops.paused_by(Timestamp::now()) {
+        warnings.push(format!("everything is paused {pause}; `resume --all` lifts that"));
     }
     if let Some(halt) = stops.hosts_halt {
         warnings.push(format!("host upgrades have halted: {}; `resume --hosts` continues", halt.message));

@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use jiff::Timestamp;
-use nodedrift_engine::decide::Status;
+use nodedrift_engine::{commands::overview::Overview, decide::Status};
 
 use super::{
     args::{Args, Format},
@@ -20,7 +20,7 @@ pub enum Medium {
     Once,
     /// A terminal, which is redrawn.
     Screen,
-    /// A file or a pipe, which gets an entry for each change.
+    /// A file or a pipe, which gets only what has changed.
     Log,
 }
 
@@ -30,25 +30,32 @@ pub fn render(args: &Args, medium: Medium, document: &Document, now: Timestamp) 
         Some(Format::Yaml) => return output::yaml(document),
         None | Some(Format::Wide | Format::Name) => {}
     }
-    let all = args.all || !args.selection.names.is_empty();
     let lines = Line::all(document);
-    let mut listed: Vec<_> = lines.iter().filter(|line| all || line.status != Status::InSync).collect();
+    let mut listed: Vec<_> = lines.iter().filter(|line| line.is_listed(args)).collect();
     listed.sort_by_key(|line| (line.context, line.status, line.pool, line.title));
     let mut page = Page::default();
     if args.output == Some(Format::Name) {
         // Only claims: such a list is piped to `kubectl delete`, and nothing would replace another Node.
-        for row in listed.iter().filter_map(|line| line.claimed) {
+        for row in listed
+            .iter()
+            .filter_map(|line| line.claimed)
+            .filter(|row| args.lists_all() || row.item.status != Status::InSync)
+        {
             page.text(&format!("nodeclaim.karpenter.sh/{}", row.item.name));
         }
         return Ok(page.to_string());
     }
     tables::pools(&lines).add_to(&mut page);
-    match medium {
-        Medium::Once => summarize(&mut page, &document.rollouts, Clock::Running(now)),
-        Medium::Screen => follow(&mut page, &document.rollouts, Clock::Running(now)),
-        Medium::Log => follow(&mut page, &document.rollouts, Clock::Stopped),
+    if medium == Medium::Once {
+        summarize(&mut page, &document.rollouts, Clock::Running(now));
     }
-    let rows = if medium == Medium::Screen && !all { listed.len().min(ROWS_ON_SCREEN) } else { listed.len() };
+    for Rollout { overview, .. } in document.rollouts.iter().filter(|_| medium != Medium::Once) {
+        page.gap();
+        page.field("Policy:", &[(PLAIN, rollout::policy_title(overview))]);
+        follow(&mut page, overview, Clock::Running(now));
+    }
+    let rows =
+        if medium == Medium::Screen && !args.lists_all() { listed.len().min(ROWS_ON_SCREEN) } else { listed.len() };
     tables::nodes(&listed[..rows], args.output.is_some()).add_to(&mut page);
     if rows < listed.len() {
         page.line(&[(DIM, &format!("and {} more; --all lists every node", listed.len() - rows))]);
@@ -69,14 +76,10 @@ fn summarize(page: &mut Page, rollouts: &[Rollout], clock: Clock) {
     }
 }
 
-fn follow(page: &mut Page, rollouts: &[Rollout], clock: Clock) {
-    for Rollout { overview, .. } in rollouts {
-        page.gap();
-        page.field("Policy:", &[(PLAIN, rollout::policy_title(overview))]);
-        rollout::state(page, overview);
-        rollout::progress(page, overview, clock);
-        if let Some(action) = &overview.action {
-            page.field("To do:", &[(YELLOW, action)]);
-        }
+pub fn follow(page: &mut Page, overview: &Overview, clock: Clock) {
+    rollout::state(page, overview);
+    rollout::progress(page, overview, clock);
+    if let Some(action) = &overview.action {
+        page.field("To do:", &[(YELLOW, action)]);
     }
 }

@@ -10,7 +10,10 @@ use nodedrift_engine::{
     value::human,
 };
 
-use super::document::{Cure, Document, NodeRow, Rollout, Row};
+use super::{
+    args::Args,
+    document::{Cure, Document, NodeRow, Rollout, Row},
+};
 use crate::output::{self, GREEN, PLAIN, Remark, Table, YELLOW, rollout, some_of, style_of};
 
 /// A node, with or without a claim.
@@ -51,6 +54,27 @@ impl<'a> Line<'a> {
             advisories: &item.advisories,
         });
         claims.chain(nodes).collect()
+    }
+
+    fn runs_halted_change(&self) -> bool {
+        self.claimed.is_some_and(|row| row.runs_halted_change)
+    }
+
+    pub fn is_listed(&self, args: &Args) -> bool {
+        args.lists_all() || self.status != Status::InSync || self.runs_halted_change()
+    }
+
+    fn details(&self) -> Vec<String> {
+        let halted = self.runs_halted_change().then(|| "runs the halted change".to_owned());
+        let remarks = self.unknown.iter().chain(self.advisories).map(|remark| remark.message.to_owned());
+        halted.into_iter().chain(self.findings.iter().map(output::change)).chain(remarks).collect()
+    }
+
+    /// On one line.
+    pub fn verdict(&self) -> String {
+        let reason = if self.status == Status::InSync { String::new() } else { format!(" ({})", self.reason) };
+        let details = self.details().first().map(|first| format!(": {first}")).unwrap_or_default();
+        format!("{}{reason}{details}", self.status.name())
     }
 }
 
@@ -101,8 +125,7 @@ pub fn nodes(lines: &[&Line], wide: bool) -> Table {
         (true, true) => &["NODECLAIM", "NODECLASS", "SINCE", "WAITING"],
     };
     let rows = lines.iter().map(|line| {
-        let remarks = line.unknown.iter().chain(line.advisories).map(|remark| remark.message.to_owned());
-        let mut details: Vec<_> = line.findings.iter().map(output::change).chain(remarks).collect();
+        let mut details = line.details();
         if !wide && details.len() > 1 {
             details = vec![format!("{} (+{} more)", details[0], details.len() - 1)];
         }

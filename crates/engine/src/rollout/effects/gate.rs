@@ -1,0 +1,201 @@
+//! Sets each pool's gate. It opens only once every Node that has no slot is held, and with a deadline at which
+//! Karpenter takes it as shut again. So if we die, the holds keep the Nodes that there are, and the deadline keeps
+//! those that come later.
+
+use std::collections::BTreeMap;
+
+use foldhash::HashSet;
+use jiff::{SignedDuration, Timestamp};
+use nodedrift_api::{Claim, Text, names};
+use serde_json::json;
+
+use super::holds::{self, Holds};
+use crate::{
+    karpenter::{
+        Pool,
+        budget::Budget,
+        gate::{DECLARATION, Gate, GateRecord, SHUT, gate_record, is_restored, position},
+        handoff::HandOff,
+    },
+    observe::Feed,
+    rollout::fleet::Fleet,
+    value::to_text,
+    write::{Event, EventReason, MergePatch, Op, Purpose, SpecPatch, Target, Write, remove, replace, test},
+};
+
+/// A deadline is a whole minute, so this puts it 30 to 90 seconds ahead, and moves it once a minute.
+const OPEN_AT_MOST: SignedDuration = SignedDuration::from_secs(90);
+
+/// Sets the gate's entry, making it if need be. A width of 0 shuts it. `None` if it is as wanted, or cannot be had.
+pub fn set(pool: &Pool, width: usize, now: Timestamp) -> Option<Write> {
+    let old = gate_record(pool);
+    set_for(pool, width, old.as_ref(), old.as_ref().and_then(|old| old.uid.clone()), now)
+}
+
+fn set_for(pool: &Pool, width: usize, old: Option<&GateRecord>, uid: Option<Text>, now: Timestamp) -> Option<Write> {
+    if !pool.is_editable() {
+        return None;
+    }
+    let nodes = &width.to_string();
+    let found = position(old.unwrap_or(&GateRecord::default()), pool);
+    let mut budgets = pool.budgets.clone();
+    match found {
+        Some(at) => budgets[at] = Budget::for_drift(nodes),
+        None => budgets.push(Budget::for_drift(nodes)),
+    }
+    // A shut entry that we did not put there, or that a sync put back, is the user's.
+    let declared = found.is_some_and(|at| {
+        old.is_none_or(|old| old.declared || pool.declares_gate || old.nodes != pool.budgets[at].nodes)
+    });
+    let lookalikes = budgets.iter().filter(|budget| **budget == Budget::for_drift(nodes)).count() - 1;
+    let is_lost = old.is_some() && found.is_none();
+    // If it moved with each removal, a writer that undoes ours at once would never be seen to repeat itself.
+    let is_stale = |removed: Timestamp| now.duration_since(removed) > SignedDuration::from_hours(1);
+    let removed = match old.and_then(|old| old.removed) {
+        _ if declared => None,
+        removed if is_lost && removed.is_none_or(is_stale) => Some(now),
+        removed => removed,
+    };
+    let new = GateRecord { nodes: nodes.clone(), declared, lookalikes, uid, removed };
+    let deadline = (width > 0).then(|| Budget::deadline(now + OPEN_AT_MOST));
+    if budgets == pool.budgets && deadline == pool.deadline && old == Some(&new) {
+        return None;
+    }
+    let restored = is_lost.then(|| {
+        Event::warning(
+            EventReason::GateRestored,
+            format!("another writer removed the gate; add {DECLARATION} to the budgets in your manifest"),
+        )
+    });
+    Some(write(pool, budgets, deadline, Some(&new)).with_events(restored))
+}
+
+/// Shuts an open gate, even if our view of the pool's other fields is stale.
+pub(super) fn shut_blindly(pool: &Pool) -> Option<Write> {
+    let record = gate_record(pool)?;
+    let at = position(&record, pool)?;
+    let entry = ["spec", "disruption", "budgets", &at.to_string()];
+    let (shut, annotation) = (Budget::for_drift(SHUT), ["metadata", "annotations", names::GATE]);
+    let lookalikes = pool.budgets.iter().filter(|budget| **budget == shut).count();
+    let patch = vec![
+        test(&annotation, &pool.meta.annotations.get(names::GATE)),
+        test(&entry, &pool.budgets[at]),
+        replace(&entry, &shut),
+        replace(&annotation, &to_text(&GateRecord { nodes: SHUT.to_owned(), lookalikes, ..record })),
+    ];
+    Some(Write::new(Purpose::Gate, Target::Pool(pool.meta.name.clone()), Op::Patch(json_patch::Patch(patch))))
+}
+
+/// Takes our entry away, or leaves it shut if the user declares it.
+pub(crate) fn take_away(pool: &Pool) -> Option<Write> {
+    pool.meta.annotations.get(names::GATE)?;
+    let (record, mut budgets) = (gate_record(pool).unwrap_or_default(), pool.budgets.clone());
+    match position(&record, pool) {
+        Some(at) if record.declared || pool.declares_gate || budgets[at].nodes != record.nodes => {
+            budgets[at] = Budget::for_drift(SHUT);
+        }
+        Some(at) => drop(budgets.remove(at)),
+        None => {}
+    }
+    Some(write(pool, budgets, None, None))
+}
+
+fn write(pool: &Pool, mut budgets: Vec<Budget>, deadline: Option<Budget>, record: Option<&GateRecord>) -> Write {
+    let is_changed = budgets != pool.budgets || deadline != pool.deadline;
+    budgets.extend(deadline);
+    let spec = is_changed.then(|| SpecPatch::Disruption { budgets: json!(budgets) });
+    let patch = MergePatch::annotations([(names::GATE, record.map(to_text))]).with_spec(spec);
+    Write::merge(Purpose::Gate, Target::Pool(pool.meta.name.clone()), &pool.meta, patch)
+}
+
+/// Gives up our ownership of the list, which would make the user's next server-side apply conflict. Karpenter answers
+/// the write before it in the pool's status, so this must not depend on the pool's version.
+pub fn disown(pool: &Pool) -> Option<Write> {
+    let at = pool.our_manager?.to_string();
+    let patch = vec![
+        test(&["metadata", "managedFields", &at, "manager"], &names::NODEDRIFT),
+        remove(&["metadata", "managedFields", &at]),
+    ];
+    Some(Write::new(Purpose::Gate, Target::Pool(pool.meta.name.clone()), Op::Patch(json_patch::Patch(patch))))
+}
+
+/// What a pool's policies ask of its gate.
+#[derive(Clone, Copy)]
+enum Wish {
+    /// No policy gates the pool.
+    Remove,
+    /// None does that we can see, but one may be unreadable, or yet to be restored.
+    Unknown,
+    Shut,
+    Open(usize),
+}
+
+fn transition(state: Gate, wish: Wish) -> Gate {
+    match (state, wish) {
+        (_, Wish::Remove) | (Gate::Absent, Wish::Unknown) => Gate::Absent,
+        (_, Wish::Unknown | Wish::Shut) => Gate::Shut,
+        (_, Wish::Open(width)) => Gate::Open(width),
+    }
+}
+
+fn wish(fleet: &Fleet, pool: &Pool, holds: &Holds) -> Wish {
+    let snapshot = fleet.snapshot;
+    if fleet.gate_keepers(&pool.meta.name).next().is_some() && holds.starting > 0 && holds.exposed == 0 {
+        // Karpenter counts these against every budget.
+        Wish::Open(holds.starting + fleet.claims_in(&pool.meta.name).iter().filter(|it| fleet.is_down(it)).count())
+    } else if fleet.all_paused || fleet.is_gated(&pool.meta.name) {
+        Wish::Shut
+    } else if !snapshot.is_live(&Feed::Policies)
+        || snapshot.policies.iter().any(|policy| policy.unreadable || policy.selector.flaw().is_some())
+        || is_restored(pool)
+    {
+        Wish::Unknown
+    } else {
+        Wish::Remove
+    }
+}
+
+/// Returns the pools that should have a gate, and the state that each gate is in.
+pub(super) fn plan(
+    fleet: &Fleet,
+    cleared: &HashSet<Text>,
+    writes: &mut Vec<Write>,
+    on_nodes: &mut Vec<Write>,
+) -> BTreeMap<Text, Gate> {
+    let (mut gates, mut wanted) = (BTreeMap::new(), Vec::new());
+    for (template, pool) in fleet.snapshot.pools() {
+        let (name, state) = (&pool.meta.name, Gate::of(pool));
+        if template.defect.is_some() {
+            continue;
+        }
+        let holds = holds::of_pool(fleet, cleared, pool);
+        let next = transition(state, wish(fleet, pool, &holds));
+        let width = if let Gate::Open(width) = next { width } else { 0 };
+        let write = if next == Gate::Absent {
+            take_away(pool).map(|write| write.with_events([removal(pool, fleet.claims_in(name))]))
+        } else if fleet.gate_keepers(name).next().is_some() {
+            let old = gate_record(pool)
+                .or_else(|| fleet.observations.sightings.gate_has_vanished(pool).then(GateRecord::default));
+            set_for(pool, width, old.as_ref(), Some(pool.meta.uid.clone()), fleet.now)
+        } else {
+            set(pool, width, fleet.now)
+        };
+        gates.extend((next != Gate::Absent && pool.is_editable()).then(|| (name.clone(), state)));
+        writes.extend(write.or_else(|| disown(pool)));
+        wanted.extend(holds.wanted);
+    }
+    // Drifted Nodes are held first, and a canary is protected before the holds around it go.
+    wanted.sort_by_key(|(_, purpose)| (purpose.is_none(), *purpose));
+    on_nodes.extend(wanted.iter().filter_map(|(node, purpose)| holds::set(node, *purpose)));
+    gates
+}
+
+fn removal(pool: &Pool, claims: &[&Claim]) -> Event {
+    let released = claims.iter().filter(|claim| HandOff::of(claim) == HandOff::Unneeded).count();
+    let message = if gate_record(pool).is_some_and(|record| record.declared) || pool.declares_gate {
+        format!("the shut budget that you declare stays, and holds {released} drifted nodes")
+    } else {
+        format!("this releases {released} drifted nodes to Karpenter")
+    };
+    Event::normal(EventReason::GateRemoved, message)
+}

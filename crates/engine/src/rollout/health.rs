@@ -1,0 +1,518 @@
+//! The one judge of health. It compares each workload on a change's new nodes with the same workload on old ones, and
+//! the Nodes' conditions likewise. Worse on new nodes alone blames the change. Worse on both blames nobody, and waits.
+
+use std::sync::Arc;
+
+use foldhash::{HashMap, HashSet};
+use jiff::{SignedDuration, Timestamp};
+use nodedrift_api::{
+    Claim, Ending, Fault, Node, Pod, Text,
+    change::Change,
+    ledger::{Ledger, Phase, Slot},
+    names::karpenter,
+    progress::WatchedWorkload,
+};
+
+use super::{
+    change, cure,
+    fleet::{Fleet, Scope},
+    phase::{Run, add},
+};
+use crate::{
+    observe::pods::{Pods, Workload, place_of, workload_of},
+    value::{clip, human},
+};
+
+/// One or two restarts are common while a node's network comes up.
+const CRASH_LOOP: u32 = 3;
+/// The longest that a kubelet waits between two tries, and that a cloud or a starting node takes over most things.
+const SETTLING: SignedDuration = SignedDuration::from_mins(5);
+/// How long a pod that keeps crashing must be quiet to count as well.
+const CALM: SignedDuration = SignedDuration::from_mins(10);
+/// Failed pods lie about for weeks.
+const FAILURES_COUNT_FOR: SignedDuration = SignedDuration::from_hours(1);
+/// How long a Node's condition must last, unless a cloud may be taking the machine away.
+const BLIP: SignedDuration = SignedDuration::from_secs(30);
+/// A change that has been stuck for this long is no longer suspected of whatever befalls its nodes.
+const SUSPECT_FOR: SignedDuration = SignedDuration::from_hours(24);
+/// Per node. A kubelet runs 110 pods unless told otherwise.
+const MOST_PER_NODE: usize = 110;
+/// Of the workloads that no node in progress ran.
+const MOST_RELEASED: usize = 200;
+
+/// How one new node is. The worst is last.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum State {
+    /// It runs some pod of the pool's workloads, or the pool has none.
+    Proving,
+    Well,
+    /// It may still come right.
+    Doubtful(String),
+    /// A workload fails there, and on old nodes too.
+    Troubled(String),
+    Failed(String),
+}
+
+/// By claim. It has no word on a node that is not in service, nor on any while pods are not known.
+pub(super) type Health = HashMap<Text, State>;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+enum Symptom {
+    Unready,
+    KilledOnce,
+    Failed,
+    /// A DaemonSet's pod did not stay Ready through a soak.
+    Relapsed,
+    Crashing,
+}
+
+impl Symptom {
+    fn of(pod: &Pod, now: Timestamp) -> Option<Self> {
+        let exit = pod.last_exit.filter(|exit| now < *exit + CALM);
+        let was_killed = exit.is_some() && &*pod.exit_reason == "OOMKilled";
+        let exits_late = exit.zip(pod.started).is_some_and(|(exit, started)| exit > started + SETTLING);
+        match pod.ending.as_deref() {
+            // A nightly Job has no later run to go by.
+            Some(Ending::Failed { at, .. }) => (is_job(pod) || now < *at + FAILURES_COUNT_FOR).then_some(Self::Failed),
+            _ if !pod.is_active() => None,
+            _ if was_killed && pod.restarts > 1 => Some(Self::Crashing),
+            _ if pod.restarts >= CRASH_LOOP && (exits_late || pod.waiting.as_deref() == Some("CrashLoopBackOff")) => {
+                Some(Self::Crashing)
+            }
+            _ if was_killed => Some(Self::KilledOnce),
+            _ => pod.ready_since.is_none().then_some(Self::Unready),
+        }
+    }
+
+    fn describe(self, pod: &Pod) -> String {
+        let node = place_of(pod);
+        let state = match self {
+            Self::Unready if node.is_empty() => "has no node".to_owned(),
+            Self::Unready if pod.node_name.is_empty() => format!("cannot be scheduled on {node}"),
+            Self::Unready => format!("is not Ready on {node}"),
+            Self::KilledOnce => format!("has been restarted on {node}"),
+            Self::Failed => format!("failed on {node}"),
+            Self::Relapsed => format!("did not stay Ready on {node}"),
+            Self::Crashing => format!("crashes on {node}"),
+        };
+        let cause = match pod.ending.as_deref() {
+            Some(Ending::Failed { reason, .. }) => reason,
+            _ if &*pod.exit_reason == "OOMKilled" => &pod.exit_reason,
+            _ => pod.waiting.as_ref().unwrap_or(&pod.exit_reason),
+        };
+        let cause = if cause.is_empty() { String::new() } else { format!(" ({cause})") };
+        format!(
+            "pod {} of {}/{} {state}{cause}",
+            pod.full_name(),
+            pod.owner.as_deref().unwrap_or_default(),
+            pod.owner_name
+        )
+    }
+}
+
+fn is_job(pod: &Pod) -> bool {
+    pod.owner.as_deref() == Some("Job")
+}
+
+fn is_daemon_set(workload: &str) -> bool {
+    workload.split('/').nth(1) == Some("DaemonSet")
+}
+
+fn revision_of(pod: &Pod) -> &str {
+    pod.meta.labels.get("controller-revision-hash").unwrap_or_default()
+}
+
+/// Since when it has been as it is, by its kubelet's clock.
+fn since(pod: &Pod) -> Timestamp {
+    match pod.ending.as_deref() {
+        Some(Ending::Failed { at, .. }) => *at,
+        _ => pod.readiness_changed.or(pod.started).unwrap_or(pod.meta.created),
+    }
+}
+
+fn is_well(pod: &Pod, now: Timestamp) -> bool {
+    pod.ending.is_none() && Symptom::of(pod, now).is_none()
+}
+
+/// A node that runs what is being rolled out.
+struct NewNode<'r> {
+    claim: &'r Claim,
+    node: &'r Node,
+    slot: Option<&'r Slot>,
+    /// Nothing that happened on it before counts.
+    since: Timestamp,
+}
+
+/// Every node that was launched from the change or repaired to it, whatever its labels and whoever asked for it.
+fn new_nodes<'r>(fleet: &Fleet<'r>, scope: &'r Scope, change: &Change) -> Vec<NewNode<'r>> {
+    let slots = scope.stored.slots.iter().filter(|slot| slot.pool == change.what.pool);
+    let slots: HashMap<_, _> =
+        slots.filter_map(|slot| Some((&cure::by(slot.method).successor(fleet, slot)?.meta.name, slot))).collect();
+    let new = fleet.claims_in(&change.what.pool).iter().filter_map(|&claim| {
+        let (name, slot) = (&*claim.meta.name, slots.get(&claim.meta.name).copied());
+        let cured = scope.stored.cured.iter().find(|cured| cured.claim == name && cured.goal == change.goal);
+        let launched = claim.pool().is_some() && claim.meta.created > change.claims.newest_at_start;
+        let since = slot.map(|slot| slot.started_at).or(launched.then_some(claim.meta.created));
+        let since = since.or(cured.map(|cured| cured.at))?;
+        let is_new = slot.is_some()
+            || (change.bad.iter().all(|bad| bad != name)
+                && change::to_cure(fleet, scope.policy, &change.tolerated, claim).next().is_none());
+        let is_in_service = !claim.is_leaving() && (claim.is(karpenter::INITIALIZED) || claim.pool().is_none());
+        Some(NewNode { claim, node: fleet.snapshot.node_of(claim).filter(|_| is_new && is_in_service)?, slot, since })
+    });
+    new.collect()
+}
+
+/// The Nodes of every rollout, since two pools that get the same bad edit must not excuse each other.
+pub(super) struct Sides<'r> {
+    /// By the position of the policy, and then of the change.
+    changes: Vec<Vec<Vec<NewNode<'r>>>>,
+    new: HashSet<&'r Text>,
+    /// They have failed, and count on neither side.
+    bad: HashSet<&'r Text>,
+}
+
+impl<'r> Sides<'r> {
+    pub fn of(fleet: &'r Fleet<'r>) -> Self {
+        let of_scope = |scope: &'r Scope| scope.stored.changes.iter().map(|it| new_nodes(fleet, scope, it)).collect();
+        let changes: Vec<Vec<Vec<_>>> = fleet.scopes.iter().map(of_scope).collect();
+        let new: HashSet<_> = changes.iter().flatten().flatten().map(|new| &new.node.meta.name).collect();
+        let bad = fleet.scopes.iter().flat_map(|scope| &scope.stored.changes).flat_map(|change| &change.bad);
+        let bad = bad.filter_map(|bad| Some(&fleet.snapshot.claim(bad)?.node_name)).filter(|it| !new.contains(it));
+        Self { bad: bad.collect(), changes, new }
+    }
+
+    fn pods<'p>(&self, workload: &'p Workload) -> impl Iterator<Item = &'p Arc<Pod>> + Clone {
+        workload.pods.iter().filter(|pod| !pod.meta.deleting && !self.bad.contains(place_of(pod)))
+    }
+
+    /// How many of its pods are not Ready, and how many have something worse.
+    fn count(&self, workload: &Workload, now: Timestamp) -> (usize, usize) {
+        let pods = self.pods(workload).filter(|pod| pod.is_active());
+        let is_worse = |pod: &&Arc<Pod>| Symptom::of(pod, now) > Some(Symptom::Unready);
+        (pods.clone().filter(|pod| pod.ready_since.is_none()).count(), pods.filter(is_worse).count())
+    }
+}
+
+/// How a workload is on old nodes.
+#[derive(Default)]
+struct OldSide<'r> {
+    pods: usize,
+    unwell: usize,
+    /// The revisions of those that are well.
+    well: HashSet<&'r str>,
+}
+
+struct Judge<'r> {
+    pods: &'r Pods,
+    sides: &'r Sides<'r>,
+    timeout: SignedDuration,
+    now: Timestamp,
+    old: HashMap<String, OldSide<'r>>,
+}
+
+impl<'r> Judge<'r> {
+    fn symptom(&self, new: &NewNode, pod: &Pod) -> Option<Symptom> {
+        let steady = new.slot.and_then(|slot| slot.ready_since).filter(|_| pod.is_daemon() && pod.is_active());
+        // A pod that is new since the soak began only has to become Ready.
+        let has_relapsed = steady.is_some_and(|steady| {
+            pod.started.unwrap_or(pod.meta.created) <= steady && pod.ready_since.is_none_or(|ready| ready > steady)
+        });
+        let is_from_before = |symptom: &Symptom| match symptom {
+            Symptom::Failed => new.claim.pool().is_none() && since(pod) < new.since,
+            Symptom::KilledOnce => new.claim.pool().is_none() && pod.last_exit < Some(new.since),
+            _ => false,
+        };
+        Symptom::of(pod, self.now).filter(|it| !is_from_before(it)).max(has_relapsed.then_some(Symptom::Relapsed))
+    }
+
+    fn old_side(&mut self, name: &str, workload: &'r Workload) -> &OldSide<'r> {
+        let Self { sides, timeout, now, .. } = *self;
+        self.old.entry(name.to_owned()).or_insert_with(|| {
+            let mut side = OldSide::default();
+            for pod in
+                sides.pods(workload).filter(|pod| !place_of(pod).is_empty() && !sides.new.contains(place_of(pod)))
+            {
+                let is_recent = |at| now < at + CALM;
+                let had_started = pod.started.is_some_and(|started| since(pod) > started + SETTLING);
+                let is_unwell = match Symptom::of(pod, now) {
+                    // One that is merely starting excuses nothing.
+                    Some(Symptom::Unready) => had_started || pod.restarts > 0 || now >= since(pod) + timeout / 2,
+                    Some(_) => true,
+                    // In an outage, some pods recover sooner than others.
+                    None => {
+                        pod.is_active()
+                            && (pod.last_exit.is_some_and(is_recent) || (had_started && is_recent(since(pod))))
+                    }
+                };
+                (side.pods, side.unwell) = (side.pods + 1, side.unwell + usize::from(is_unwell));
+                side.well.extend(is_well(pod, now).then(|| revision_of(pod)));
+            }
+            side
+        })
+    }
+
+    /// What a pod's symptom says of the new node that it is on. `peers` are all the change's new nodes.
+    fn blame(
+        &mut self,
+        ledger: &mut Ledger,
+        new: &NewNode,
+        peers: &[NewNode],
+        pod: &Pod,
+        symptom: Symptom,
+    ) -> Option<State> {
+        let (name, now) = (workload_of(pod)?, self.now);
+        let (workload, watched) = (self.pods.workload(&name)?, ledger.workloads.get(&name));
+        if watched.is_some_and(|watched| self.was_so_before(watched, workload, new, pod, symptom)) {
+            return None;
+        }
+        let waited = now.duration_since(since(pod).max(new.since));
+        if symptom == Symptom::Unready && waited < self.timeout / 2 {
+            // Other pods start all the time. Those that the old node ran are waited for by their count.
+            return pod.is_daemon().then(|| State::Doubtful(symptom.describe(pod)));
+        }
+        let old = self.old_side(&name, workload);
+        // One in ten, since a large workload always has some pod that is unwell.
+        let is_shared = old.unwell > 0 && old.unwell * 10 >= old.pods;
+        let was_well = match watched {
+            _ if old.well.contains(revision_of(pod)) => true,
+            Some(watched) => watched.ready > 0 && watched.revision == revision_of(pod),
+            None => pod.is_daemon() && old.pods == 0 && new.slot.is_some(),
+        };
+        if is_shared {
+            let watched = ledger.workloads.entry(name.clone()).or_default();
+            // Not at each look, since that would be a write.
+            if watched.excused_until.is_none_or(|until| until < now + CALM - BLIP) {
+                watched.excused_until = Some(now + CALM);
+            }
+        }
+        let what = symptom.describe(pod);
+        match ledger.workloads.get_mut(&name).filter(|watched| watched.excused_until > Some(now)) {
+            Some(watched) if watched.ready == 0 => return None,
+            Some(watched) => {
+                watched.trouble.get_or_insert_with(|| clip(&what, 400));
+                return Some(State::Troubled(what));
+            }
+            // It comes from a deploy, or has never run well anywhere.
+            None if !was_well => return None,
+            None => {}
+        }
+        let nodes: HashSet<_> = peers.iter().map(|peer| &peer.node.meta.name).collect();
+        let on_new: Vec<_> = self.sides.pods(workload).filter(|pod| nodes.contains(place_of(pod))).collect();
+        let unwell = on_new.iter().filter(|other| !is_well(other, now)).count();
+        let has_failed = match symptom {
+            Symptom::Unready => waited >= self.timeout,
+            Symptom::KilledOnce => false,
+            // The kubelet of a fresh node may turn one pod away, and take the next.
+            Symptom::Failed if unwell == 1 && on_new.len() > 1 => return None,
+            _ => true,
+        };
+        // In a long rollout, most mishaps happen on new nodes.
+        let is_typical = new.slot.is_some() || unwell * 2 >= on_new.len();
+        Some(match symptom {
+            _ if !has_failed || !is_typical => State::Doubtful(what),
+            Symptom::Unready => State::Failed(format!("{what} after {}", human(self.timeout))),
+            _ => State::Failed(what),
+        })
+    }
+
+    fn was_so_before(
+        &self,
+        watched: &WatchedWorkload,
+        workload: &Workload,
+        new: &NewNode,
+        pod: &Pod,
+        symptom: Symptom,
+    ) -> bool {
+        match symptom {
+            _ if pod.is_daemon() => {
+                watched.excused.iter().any(|claim| new.slot.is_none_or(|slot| slot.claim == *claim))
+            }
+            Symptom::Unready => watched.unwell > 0 && self.sides.count(workload, self.now).0 <= watched.unwell,
+            Symptom::Failed | Symptom::Relapsed => false,
+            Symptom::KilledOnce | Symptom::Crashing => self.sides.count(workload, self.now).1 <= watched.crashing,
+        }
+    }
+
+    fn by_condition(&self, new: &NewNode, peers: &[NewNode], fault: &Fault) -> State {
+        let is_spot = new.claim.meta.labels.get(karpenter::CAPACITY_TYPE) == Some("spot");
+        let is_slow = matches!(
+            (&*fault.condition, is_spot),
+            ("Ready=Unknown" | "NetworkUnavailable=True", _) | ("Ready=False", true)
+        );
+        let patience = self.timeout.min(if is_slow { SETTLING } else { BLIP });
+        let has_it = |peer: &&NewNode| peer.node.faults.iter().any(|other| other.condition == fault.condition);
+        let is_typical = new.slot.is_some() || peers.iter().filter(has_it).count() * 2 > peers.len();
+        let what = format!("Node {} has {}", new.node.meta.name, fault.condition);
+        if is_typical && self.now >= fault.since.max(new.since) + patience {
+            State::Failed(what)
+        } else {
+            State::Doubtful(what)
+        }
+    }
+
+    /// Notes whether the workload is worse than it was, and whether that keeps further nodes from starting.
+    fn review(&self, name: &str, watched: &mut WatchedWorkload) {
+        let workload = self.pods.workload(name).filter(|_| !is_daemon_set(name));
+        // The first allows for a scale-up, and the second for a scale-down.
+        let worse = workload.filter(|it| it.ready < watched.ready && self.sides.count(it, self.now).0 > watched.unwell);
+        let Some(workload) = worse else { return (watched.worse_since, watched.trouble) = (None, None) };
+        let worse_since = *watched.worse_since.get_or_insert(self.now);
+        let unwell = self.sides.pods(workload).filter_map(|pod| Some((Symptom::of(pod, self.now)?, pod)));
+        // While one of its nodes is in progress, pods that are starting are to be expected.
+        let mut lasting = unwell.filter(|(symptom, pod)| {
+            *symptom == Symptom::Crashing
+                || watched.claims.is_empty()
+                || self.now >= since(pod).max(worse_since) + self.timeout
+        });
+        let example = lasting.clone().find(|(_, pod)| !self.sides.new.contains(place_of(pod))).or(lasting.next());
+        watched.trouble = example.map(|(symptom, pod)| clip(&symptom.describe(pod), 400));
+    }
+}
+
+/// Judges the new nodes of the policy at this position, and brings its watched workloads up to date.
+pub(super) fn judge(run: &mut Run, sides: &Sides, position: usize) -> Health {
+    let (fleet, policy, ledger) = (run.fleet, run.scope.policy, &mut run.ledger);
+    let Some(pods) = fleet.snapshot.live_pods() else { return Health::default() };
+    let mut judge = Judge { pods, sides, timeout: policy.workload_timeout, now: fleet.now, old: HashMap::default() };
+    ledger.workloads.iter_mut().for_each(|(name, watched)| judge.review(name, watched));
+    let mut health = Health::default();
+    for (stored, peers) in run.scope.stored.changes.iter().zip(&sides.changes[position]) {
+        let Some(change) = ledger.change_mut(&stored.what.pool) else { continue };
+        let nodes = fleet.claims_in(&stored.what.pool).iter().filter_map(|claim| fleet.snapshot.node_of(claim));
+        tolerate_old_faults(
+            change,
+            nodes.clone().filter(|it| !sides.new.contains(&it.meta.name) && !sides.bad.contains(&it.meta.name)),
+        );
+        let is_current = change.goal == stored.goal && change.claims.newest_at_start == stored.claims.newest_at_start;
+        let is_suspect = is_current && change.claims.last_ended.is_none_or(|ended| fleet.now < ended + SUSPECT_FOR);
+        let tolerated = change.tolerated.clone();
+        let runs = |node: &Node, test: &dyn Fn(&Pod) -> bool| {
+            pods.on(&node.meta.name).iter().any(|pod| pod.is_application() && test(pod))
+        };
+        let needs_pods = policy.watches_workloads() && nodes.clone().any(|node| runs(node, &Pod::is_active));
+        for new in peers.iter().filter(|new| is_suspect || new.slot.is_some()) {
+            let faults = new.node.faults.iter().filter(|fault| tolerated.iter().all(|it| **it != *fault.condition));
+            let mut worst = faults.map(|fault| judge.by_condition(new, peers, fault)).max();
+            let is_judged = |pod: &&Arc<Pod>| {
+                policy.watches_workloads() || (pod.is_daemon() && new.slot.is_some_and(|slot| slot.canary))
+            };
+            for pod in pods.on(&new.node.meta.name).iter().filter(is_judged) {
+                worst = worst
+                    .max(judge.symptom(new, pod).and_then(|symptom| judge.blame(ledger, new, peers, pod, symptom)));
+            }
+            let is_proving = || !needs_pods || runs(new.node, &|pod| is_well(pod, fleet.now));
+            health.insert(
+                new.claim.meta.name.clone(),
+                worst.unwrap_or_else(|| if is_proving() { State::Proving } else { State::Well }),
+            );
+        }
+    }
+    // The words for hundreds would not fit in the status.
+    ledger.workloads.values_mut().filter_map(|it| it.trouble.as_mut()).skip(20).for_each(|it| "unwell".clone_into(it));
+    health
+}
+
+fn tolerate_old_faults<'n>(change: &mut Change, old: impl Iterator<Item = &'n Node> + Clone) {
+    let faults = old.clone().flat_map(|node| &node.faults).filter(|fault| !fault.condition.starts_with("Ready="));
+    let is_common = |fault: &&Fault| {
+        faults.clone().filter(|it| it.condition == fault.condition).count() * 10 >= old.clone().count()
+    };
+    for fault in faults.clone() {
+        if change.tolerated.iter().all(|it| **it != *fault.condition) && is_common(&fault) {
+            add(&mut change.tolerated, &[fault.condition.to_string()]);
+        }
+    }
+}
+
+/// Records how the workloads of a node that starts now are. Returns how many bytes that adds to the status, at most.
+pub(super) fn watch(run: &mut Run, sides: &Sides, slot: &Slot) -> usize {
+    let (pods, now) = (&run.fleet.snapshot.pods, run.fleet.now);
+    let residents = pods
+        .on(&slot.node.as_str().into())
+        .iter()
+        .filter(|pod| pod.is_active() && run.scope.policy.watches_workloads());
+    let residents: HashMap<_, _> =
+        residents.filter_map(|pod| Some((workload_of(pod)?, pod))).take(MOST_PER_NODE).collect();
+    let mut bytes = 0;
+    for (name, pod) in residents {
+        let Some(workload) = pods.workload(&name) else { continue };
+        // What a failed node has done to its pods, its cure is to undo.
+        let is_sound = slot.rescue || is_well(pod, now);
+        let (ready, (unwell, crashing)) = if pod.is_daemon() {
+            (usize::from(is_sound), (0, 0))
+        } else {
+            (workload.ready + usize::from(slot.rescue && pod.ready_since.is_none()), sides.count(workload, now))
+        };
+        bytes += slot.claim.len() + 3 + if run.ledger.workloads.contains_key(&name) { 0 } else { weight(&name) };
+        let watched = run.ledger.workloads.entry(name).or_default();
+        if watched.claims.is_empty() && (watched.ready == 0 || unwell <= watched.unwell) {
+            (watched.ready, watched.unwell, watched.crashing) = (ready, unwell, crashing);
+            revision_of(pod).clone_into(&mut watched.revision);
+        }
+        watched.claims.push(slot.claim.clone());
+        watched.excused.extend((pod.is_daemon() && !is_sound).then(|| slot.claim.clone()));
+        watched.released = None;
+    }
+    bytes
+}
+
+fn weight(name: &str) -> usize {
+    name.len() + 200
+}
+
+pub(super) fn bytes(ledger: &Ledger) -> usize {
+    let claims = ledger.workloads.values().flat_map(|watched| watched.claims.iter().chain(&watched.excused));
+    ledger.workloads.keys().map(|name| weight(name)).chain(claims.map(|claim| claim.len() + 3)).sum()
+}
+
+/// Whether the workloads that the slot's node ran are back. The error says what is still to come, if that is news.
+pub(super) fn recovery(run: &Run, slot: &Slot, new: Option<&Node>) -> Result<(), Option<String>> {
+    /// How long a controller gets to make a new pod, before a missing one is taken to be no longer wanted.
+    const MAY_YET_COME: SignedDuration = SignedDuration::from_secs(10);
+    /// How far the watch of pods may trail that of claims.
+    const LAG: SignedDuration = SignedDuration::from_mins(1);
+    let (fleet, now) = (run.fleet, run.fleet.now);
+    let pods = fleet.snapshot.live_pods().ok_or_else(|| Some("pods cannot be read".to_owned()))?;
+    let is_early = |time| slot.phase == Phase::Verifying && now < slot.since + time;
+    let left_behind = pods.on(&slot.node.as_str().into()).iter().any(|pod| pod.is_application() && pod.is_active());
+    if left_behind && is_early(LAG) && fleet.claim_of(slot).is_none() && run.scope.policy.watches_workloads() {
+        return Err(None);
+    }
+    for (name, watched) in run.ledger.workloads.iter().filter(|(_, watched)| watched.claims.contains(&slot.claim)) {
+        let workload = pods.workload(name);
+        let is_missing = if is_daemon_set(name) {
+            new.is_some_and(|new| pods.on(&new.meta.name).iter().all(|pod| workload_of(pod).as_ref() != Some(name)))
+        } else {
+            workload.map_or(0, |workload| workload.ready) < watched.ready
+        };
+        if watched.worse_since.is_some() {
+            let unready =
+                workload.into_iter().flat_map(|it| &it.pods).find(|pod| pod.is_active() && pod.ready_since.is_none());
+            return Err(unready.and_then(|pod| Some(Symptom::of(pod, now)?.describe(pod))));
+        } else if is_missing && is_early(MAY_YET_COME) {
+            return Err(None);
+        }
+    }
+    Ok(())
+}
+
+/// Lets go of the workloads that no slot needs, once a late crash would have shown.
+pub(super) fn release(Run { ledger, scope, fleet, .. }: &mut Run) {
+    let in_progress: HashSet<_> = ledger.slots.iter().map(|slot| &slot.claim).collect();
+    let mut released = 0;
+    ledger.workloads.retain(|_, watched| {
+        watched.claims.retain(|claim| in_progress.contains(claim));
+        // One name is enough to tell, of the nodes that are done, that it was broken before.
+        let last = watched.excused.last().cloned();
+        watched.excused.retain(|claim| in_progress.contains(claim) || Some(claim) == last.as_ref());
+        if !watched.claims.is_empty() {
+            return true;
+        }
+        let until = (*watched.released.get_or_insert(fleet.now) + scope.policy.workload_timeout)
+            .max(watched.excused_until.unwrap_or_default());
+        let stays = released < MOST_RELEASED && (fleet.now < until || watched.worse_since.is_some() || last.is_some());
+        released += usize::from(stays);
+        stays
+    });
+}

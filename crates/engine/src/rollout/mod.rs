@@ -1,0 +1,170 @@
+//! How drift is cured. A policy stores its rollout as a [`Ledger`](nodedrift_api::ledger::Ledger): the changes that it
+//! rolls out, its step, and a slot for each node in progress.
+//!
+//! [`plan`] works in two moves. [`advance`] works out each policy's next ledger, which is stored. The [`effects`] on nodes
+//! and pools follow from the *stored* ledgers only. So nothing is done to a node before its slot is on record, and any
+//! replica can carry on from any point.
+
+mod admit;
+mod after;
+mod change;
+pub(crate) mod cure;
+pub mod effects;
+mod fleet;
+mod health;
+mod phase;
+mod queries;
+mod queue;
+mod slot;
+mod status;
+pub(crate) mod steps;
+mod stored;
+mod wait;
+
+use std::{borrow::Cow, collections::BTreeMap};
+
+use foldhash::HashSet;
+use jiff::{SignedDuration, Timestamp};
+use nodedrift_api::{GroupKind, Text, ledger::Phase, policy::DriftPolicyStatus, progress::Order};
+
+pub use self::wait::{Wait, WaitReason};
+use self::{
+    admit::Terms,
+    cure::replace,
+    fleet::{Fleet, Scope},
+    health::{Health, Sides},
+    phase::Run,
+    queue::{Candidates, Waits},
+};
+use crate::{
+    decide::Judgements,
+    karpenter::gate::Gate,
+    observe::{Ask, ControllerConfigMap, Feed, Observations, Snapshot},
+    write::Write,
+};
+
+#[derive(Clone, Debug, Default)]
+pub struct Plan {
+    /// The most urgent first. Of several for one object, only the first can succeed.
+    pub writes: Vec<Write>,
+    /// By claim.
+    pub waits: BTreeMap<Text, Wait>,
+    /// By policy. The rollout of hosts that no policy selects has an empty name.
+    pub statuses: BTreeMap<Text, DriftPolicyStatus>,
+    /// By policy, where it can be estimated.
+    pub time_left: BTreeMap<Text, SignedDuration>,
+    /// By policy, the few claims that go next.
+    pub next: BTreeMap<Text, Vec<Text>>,
+    /// Whether some rollout has work, so that [`Feed::OF_PODS`] must be followed.
+    pub needs_pods: bool,
+    /// By their text.
+    pub queries: BTreeMap<String, Ask>,
+    /// Pools that should have a gate, and the state of each.
+    pub gates: BTreeMap<Text, Gate>,
+}
+
+/// From verdicts and policies to the next writes.
+pub fn plan(snapshot: &Snapshot, judgements: &Judgements, observations: &Observations, now: Timestamp) -> Plan {
+    let lone_hosts = snapshot.config_map.as_ref().map(ControllerConfigMap::lone_hosts);
+    let mut fleet = Fleet::new(snapshot, judgements, observations, lone_hosts.as_ref(), now);
+    // Half a picture would look like deleted policies and vanished nodes.
+    let feeds = [Feed::Claims, Feed::Nodes, Feed::Policies, Feed::ConfigMap, Feed::Kind(GroupKind::pool())];
+    if !feeds.iter().all(|feed| snapshot.is_known(feed)) {
+        return Plan { writes: effects::only_stop(&fleet), ..Plan::default() };
+    }
+    for at in 0..fleet.scopes.len() {
+        if let Some(migrated) = stored::migrate(&fleet, &fleet.scopes[at]) {
+            fleet.scopes[at].stored = Cow::Owned(migrated);
+        }
+    }
+
+    let (fleet, mut plan, mut cleared) = (&fleet, Plan::default(), HashSet::default());
+    let sides = Sides::of(fleet);
+    for (position, scope) in fleet.scopes.iter().enumerate().filter(|(_, scope)| !stored::must_wait(fleet, scope)) {
+        let (name, may_start) = (&scope.policy.meta.name, may_start(fleet, scope));
+        let mut run = Run::new(fleet, scope);
+        let waits = advance(&mut run, &sides, position, &may_start);
+        // A halt does not wait to be stored.
+        cleared.extend(may_start.into_iter().filter(|_| run.ledger.halt.is_none()));
+        plan.needs_pods |= !run.ledger.slots.is_empty()
+            || run.ledger.halt.is_some()
+            || (!run.ledger.changes.is_empty() && waits.values().any(|wait| !wait.reason.is_hopeless()));
+        for query in &scope.policy.spec.rollout.health.queries {
+            let ask = plan.queries.entry(query.query.clone()).or_insert(scope.ask);
+            *ask = scope.ask.max(*ask);
+        }
+        let (status, write) = status::summarize(run, &waits);
+        plan.writes.extend(write);
+        plan.time_left.extend(status::time_left(scope, &status, now).map(|left| (name.clone(), left)));
+        plan.statuses.insert(name.clone(), status);
+        plan.next.insert(name.clone(), queue::next_up(fleet, &waits));
+        plan.waits.extend(waits);
+    }
+    plan.waits.extend(fleet.ungoverned.iter().map(|it| (it.meta.name.clone(), admit::without_policy(fleet, it))));
+
+    let ledgers = std::mem::take(&mut plan.writes);
+    (plan.writes, plan.gates) = effects::writes(fleet, &cleared, ledgers, &plan.statuses, &plan.waits);
+    plan
+}
+
+/// Takes one policy's rollout a step further. Returns why each of its other drifted nodes waits.
+fn advance<'a>(run: &mut Run<'_, 'a>, sides: &Sides, position: usize, may_start: &HashSet<Text>) -> Waits {
+    let (fleet, scope) = (run.fleet, run.scope);
+
+    // What is being rolled out? A halt ends if its change is undone or resumed, and any other edit starts afresh.
+    change::settle_halt(run);
+    change::track(run);
+
+    // How do the new nodes fare? Those in progress move on, and a failure halts the rollout. A command leaves that to the
+    // controller, so that it tells the same story.
+    let mut health = Health::default();
+    if !fleet.is_command() {
+        health = health::judge(run, sides, position);
+        steps::gather_evidence(run, &health);
+        slot::advance(run, &health, may_start);
+    }
+
+    // Which of the other drifted nodes could go at all?
+    let in_progress: HashSet<_> = run.ledger.slots.iter().map(|slot| &*slot.uid).collect();
+    let (mut candidates, mut waits) = (Candidates::new(), Waits::new());
+    for (pool, claims) in &scope.drifted {
+        let (terms, queue) =
+            (Terms::new(fleet, scope, &run.ledger, pool), candidates.entry(pool.to_string()).or_default());
+        for claim in claims.iter().filter(|claim| !in_progress.contains(&*claim.meta.uid)) {
+            match terms.admit(claim, None) {
+                Ok(candidate) => queue.push_back(candidate),
+                Err(wait) => drop(waits.insert(claim.meta.name.clone(), wait)),
+            }
+        }
+    }
+    if let Some(progress) = run.ledger.progress.as_mut().filter(|progress| progress.after != Order::Waived) {
+        let is_unshown = waits.values().any(|wait| wait.reason == WaitReason::AwaitingPolicy && wait.remedy.is_some());
+        progress.after = if is_unshown { Order::Unshown } else { Order::Binding };
+    }
+
+    // Has the step passed? Then as many start as it and the policy's limits allow.
+    steps::advance(run, &health, |pool| candidates.get(pool).is_some_and(|queue| !queue.is_empty()));
+    queue::fill(run, sides, candidates, &mut waits);
+
+    // Note what the next look needs. With nothing left to do, the rollout is over.
+    replace::note_arrivals(fleet, &mut run.ledger);
+    replace::date_images(fleet, scope, &mut run.ledger);
+    after::record(run);
+    change::finish(run);
+    waits
+}
+
+/// The UIDs of the claims whose stored slots let them start right now. This does not wait for the ledger to catch up with
+/// a pause, a closed window or an edit.
+fn may_start<'a>(fleet: &Fleet<'a>, scope: &Scope<'a>) -> HashSet<Text> {
+    let mut terms = BTreeMap::new();
+    let slots = scope.stored.slots.iter().filter(|slot| matches!(slot.phase, Phase::Requested | Phase::Working));
+    let admitted = slots.filter_map(|slot| {
+        let claim = fleet
+            .claim_of(slot)
+            .filter(|it| scope.drifted_in(&slot.pool).iter().any(|ours| std::ptr::eq(*ours, *it)))?;
+        let terms = terms.entry(&slot.pool).or_insert_with(|| Terms::new(fleet, scope, &scope.stored, &slot.pool));
+        terms.admit(claim, Some(slot)).ok().map(|_| claim.meta.uid.clone())
+    });
+    admitted.collect()
+}
