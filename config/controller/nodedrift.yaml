@@ -172,14 +172,14 @@ rules:
   - apiGroups: [""]
     resources: [nodes]
     verbs: [list, watch, patch]
-  # For a canary's DaemonSet pods, and for draining.
+  # Watched only while a rollout has work: for health, and for draining.
   - apiGroups: [""]
     resources: [pods]
-    verbs: [list]
+    verbs: [list, watch]
   # For what keeps a node from going.
   - apiGroups: [policy]
     resources: [poddisruptionbudgets]
-    verbs: [list]
+    verbs: [list, watch]
   # For `doctor` in `helm test`, which names other installs. A pod of 0.2.0 needs it to stand by during an upgrade.
   - apiGroups: [""]
     resources: [configmaps]
@@ -266,7 +266,7 @@ rules:
   # Karpenter's Events about nodes and claims, which have no namespace of their own.
   - apiGroups: [""]
     resources: [events]
-    verbs: [list]
+    verbs: [list, watch]
   # Only the install that holds this Lease acts.
   - apiGroups: [coordination.k8s.io]
     resources: [leases]

@@ -31,6 +31,15 @@ spec:
     - jsonPath: .status.unknown
       name: Unknown
       type: integer
+    - jsonPath: .status.phase
+      name: Phase
+      type: string
+    - jsonPath: .status.step
+      name: Step
+      type: integer
+    - jsonPath: .status.rollout.completed
+      name: Done
+      type: integer
     - jsonPath: .status.conditions[?(@.type=="Progressing")].reason
       name: State
       type: string
@@ -159,6 +168,13 @@ spec:
                   Starts nothing new. `nodedrift pause` does the same in a way that a GitOps sync
                   does not undo.
                 type: boolean
+              priority:
+                description: |-
+                  Of several policies that select a claim, the highest governs it. The pauses, windows and denied
+                  images of those with the same priority bind it too. Default 0.
+                format: int32
+                nullable: true
+                type: integer
               rollout:
                 default:
                   drain:
@@ -392,7 +408,7 @@ spec:
               selector:
                 description: |-
                   Selects NodeClaims by their labels; all of them if absent. Of several policies that select a
-                  claim, the oldest wins.
+                  claim, the one with the highest priority governs it, and then the oldest.
                 nullable: true
                 properties:
                   matchExpressions:
@@ -452,8 +468,69 @@ spec:
                   type: integer
                 description: Drifted claims by their first reason.
                 type: object
+              changes:
+                description: What it is rolling from and to, by pool.
+                items:
+                  properties:
+                    fields:
+                      description: The fields of the class and of the pool that differ. At most ten are listed.
+                      items:
+                        type: string
+                      type: array
+                    from:
+                      default:
+                        kubernetesVersion: ""
+                        nodeClass: ""
+                      description: What most of its drifted nodes run.
+                      properties:
+                        images:
+                          description: Image IDs or gallery versions, where they are known.
+                          items:
+                            type: string
+                          type: array
+                        kubernetesVersion:
+                          default: ""
+                          description: The version of Kubernetes.
+                          type: string
+                        nodeClass:
+                          default: ""
+                          description: The revision of the NodeClass.
+                          type: string
+                        nodePool:
+                          description: The revision of the NodePool's template.
+                          type: string
+                      type: object
+                    pool:
+                      default: ""
+                      description: The NodePool. Hosts go by their class, as `HostNodeClass/NAME`.
+                      type: string
+                    to:
+                      default:
+                        kubernetesVersion: ""
+                        nodeClass: ""
+                      description: What a launch gives now.
+                      properties:
+                        images:
+                          description: Image IDs or gallery versions, where they are known.
+                          items:
+                            type: string
+                          type: array
+                        kubernetesVersion:
+                          default: ""
+                          description: The version of Kubernetes.
+                          type: string
+                        nodeClass:
+                          default: ""
+                          description: The revision of the NodeClass.
+                          type: string
+                        nodePool:
+                          description: The revision of the NodePool's template.
+                          type: string
+                      type: object
+                  type: object
+                type: array
               conditions:
-                description: InSync, Progressing, Halted, Valid, Gated and Writable.
+                description: InSync, Progressing, Halted, Paused, Valid, Gated and Writable.
                 items:
                   description: >-
                     Condition contains details for one aspect of the current state of this API
@@ -510,7 +587,9 @@ spec:
                 minimum: 0.0
                 type: integer
               estimatedTimeLeft:
-                description: From the pace so far. Pauses and closed windows are not counted.
+                description: >-
+                  From the pace so far. It is absent while the rollout waits for a person, a
+                  window or anything else.
                 nullable: true
                 type: string
               health:
@@ -548,40 +627,220 @@ spec:
                 description: The generation that this status describes.
                 format: int64
                 type: integer
+              phase:
+                description: Where the rollout is. Done also means that there is none.
+                enum:
+                - Canary
+                - Rolling
+                - Halted
+                - Reverting
+                - Done
+                - null
+                nullable: true
+                type: string
               rollout:
                 default:
                   completed: 0
                   secondsSpent: 0
                 description: The state of the rollout, from which any replica can carry on.
                 properties:
-                  blocked:
-                    additionalProperties:
+                  blindSince:
+                    description: >-
+                      Since when the health queries have vouched for nothing. That time counts
+                      towards no soak.
+                    format: date-time
+                    nullable: true
+                    type: string
+                  changes:
+                    description: What is being rolled out, by pool.
+                    items:
                       properties:
-                        cause:
-                          default: ""
-                          description: What Karpenter said.
+                        bad:
+                          description: >-
+                            New claims that failed. They say nothing more about any workload, and go first
+                            once they are drifted.
+                          items:
+                            type: string
+                          type: array
+                        blocked:
+                          additionalProperties:
+                            properties:
+                              appliesTo:
+                                default: ThisNode
+                                description: Which nodes wait for that.
+                                enum:
+                                - ThisNode
+                                - EmptyNodes
+                                type: string
+                              cause:
+                                default: ""
+                                description: Why Karpenter did not replace it.
+                                type: string
+                              pool:
+                                default: ""
+                                description: >-
+                                  A digest of the pool's limits and template. If either changes, it is tried
+                                  again sooner.
+                                type: string
+                              until:
+                                default: "1970-01-01T00:00:00Z"
+                                description: When it is tried again.
+                                format: date-time
+                                type: string
+                            type: object
+                          description: Claims that gave their turn back, by name.
+                          type: object
+                        claims:
+                          default:
+                            newest: "1970-01-01T00:00:00Z"
+                            newestAtStart: "1970-01-01T00:00:00Z"
+                            newestClaims: []
+                          description: Which of the pool's claims are new.
+                          properties:
+                            lastEnded:
+                              description: When one of its slots last ended.
+                              format: date-time
+                              nullable: true
+                              type: string
+                            newest:
+                              default: "1970-01-01T00:00:00Z"
+                              description: When its newest claim was created, as of the last look.
+                              format: date-time
+                              type: string
+                            newestAtStart:
+                              default: "1970-01-01T00:00:00Z"
+                              description: Claims that were created after this were launched from the change.
+                              format: date-time
+                              type: string
+                            newestClaims:
+                              default: []
+                              description: The claims that were created in that second.
+                              items:
+                                type: string
+                              type: array
+                          type: object
+                        direction:
+                          default: Forward
+                          description: >-
+                            Back undoes a change that halted, and needs no steps. Recalled undoes one that
+                            had not, and takes them.
+                          enum:
+                          - Forward
+                          - Back
+                          - Recalled
                           type: string
+                        done:
+                          default: 0
+                          description: How many of them are done.
+                          format: uint
+                          minimum: 0.0
+                          type: integer
+                        fields:
+                          description: The fields of the class and of the pool that differ. At most ten are listed.
+                          items:
+                            type: string
+                          type: array
+                        from:
+                          default:
+                            kubernetesVersion: ""
+                            nodeClass: ""
+                          description: What most of its drifted nodes run.
+                          properties:
+                            images:
+                              description: Image IDs or gallery versions, where they are known.
+                              items:
+                                type: string
+                              type: array
+                            kubernetesVersion:
+                              default: ""
+                              description: The version of Kubernetes.
+                              type: string
+                            nodeClass:
+                              default: ""
+                              description: The revision of the NodeClass.
+                              type: string
+                            nodePool:
+                              description: The revision of the NodePool's template.
+                              type: string
+                          type: object
+                        goal:
+                          default: ""
+                          description: A digest of all that counts in `to`. Another goal is another change.
+                          type: string
+                        lost:
+                          default: 0
+                          description: How many new nodes in a row were taken away before they had proved anything.
+                          format: uint
+                          minimum: 0.0
+                          type: integer
+                        nodes:
+                          default: 0
+                          description: The most nodes that it has had, done or not. If more drift, it starts again.
+                          format: uint
+                          minimum: 0.0
+                          type: integer
+                        passed:
+                          default: 0
+                          description: How many of the policy's steps it has passed on evidence of its own.
+                          format: uint
+                          minimum: 0.0
+                          type: integer
                         pool:
                           default: ""
-                          description: >-
-                            A digest of the pool's limits and template. A change of either has it tried
-                            again sooner.
+                          description: The NodePool. Hosts go by their class, as `HostNodeClass/NAME`.
                           type: string
-                        until:
-                          default: "1970-01-01T00:00:00Z"
-                          description: When it is tried again.
+                        proven:
+                          description: It had passed every step when another change made them start again.
+                          type: boolean
+                        to:
+                          default:
+                            kubernetesVersion: ""
+                            nodeClass: ""
+                          description: What a launch gives now.
+                          properties:
+                            images:
+                              description: Image IDs or gallery versions, where they are known.
+                              items:
+                                type: string
+                              type: array
+                            kubernetesVersion:
+                              default: ""
+                              description: The version of Kubernetes.
+                              type: string
+                            nodeClass:
+                              default: ""
+                              description: The revision of the NodeClass.
+                              type: string
+                            nodePool:
+                              description: The revision of the NodePool's template.
+                              type: string
+                          type: object
+                        tolerated:
+                          description: "What new nodes may have because old ones had it too: drift that is not cured, and conditions of Nodes."
+                          items:
+                            type: string
+                          type: array
+                        witness:
+                          description: A new node that runs the pool's workloads well.
+                          nullable: true
+                          properties:
+                            claim:
+                              default: ""
+                              description: Its NodeClaim.
+                              type: string
+                            since:
+                              default: "1970-01-01T00:00:00Z"
+                              description: Since when it has been seen to do so.
+                              format: date-time
+                              type: string
+                          type: object
+                        yielded:
+                          description: When it made way for another pool, because Karpenter did not start.
                           format: date-time
+                          nullable: true
                           type: string
                       type: object
-                    description: Claims that gave their turn back because Karpenter found no room for their pods.
-                    type: object
-                  canaries:
-                    additionalProperties:
-                      format: uint
-                      minimum: 0.0
-                      type: integer
-                    description: Canaries that passed, by the goal that they proved.
-                    type: object
+                    type: array
                   completed:
                     default: 0
                     description: Nodes cured in this rollout.
@@ -627,15 +886,24 @@ spec:
                       type: string
                     type: array
                   halt:
-                    description: Why the rollout has stopped until `nodedrift resume`.
+                    description: Why the rollout has stopped, until the change is undone or `nodedrift resume`.
                     nullable: true
                     properties:
                       at:
                         description: When.
                         format: date-time
                         type: string
+                      culprit:
+                        description: Whether turning the change back would help.
+                        enum:
+                        - Change
+                        - Other
+                        type: string
                       message:
                         description: What happened, and to which node.
+                        type: string
+                      pool:
+                        description: The pool of the change that halted. Undoing that change ends the halt.
                         type: string
                       reason:
                         description: |-
@@ -650,15 +918,25 @@ spec:
                   history:
                     description: The last ten rollouts, the oldest first.
                     items:
-                      description: One rollout, from its first node to its end or its halt.
+                      description: One rollout, from its first node to its end.
                       properties:
+                        approvedBy:
+                          description: Who approved its steps.
+                          items:
+                            type: string
+                          type: array
                         ended:
                           description: When it ended.
                           format: date-time
                           nullable: true
                           type: string
+                        fields:
+                          description: The fields that it changed, likewise.
+                          items:
+                            type: string
+                          type: array
                         message:
-                          description: Why it halted.
+                          description: Why it last halted.
                           type: string
                         nodes:
                           default: 0
@@ -668,13 +946,22 @@ spec:
                           type: integer
                         outcome:
                           default: InProgress
-                          description: Withdrawn means that the drift went away before any node was done.
+                          description: >-
+                            Withdrawn means that the drift went away before any node was done, and
+                            Superseded that another change came.
                           enum:
                           - InProgress
                           - Completed
                           - Halted
                           - Withdrawn
+                          - Reverted
+                          - Superseded
                           type: string
+                        pools:
+                          description: The pools that it changed. At most twenty are listed.
+                          items:
+                            type: string
+                          type: array
                         reasons:
                           default: []
                           description: The drift that it cured.
@@ -699,40 +986,20 @@ spec:
                     format: date-time
                     nullable: true
                     type: string
-                  pools:
-                    additionalProperties:
-                      description: >-
-                        Tells a pool's new claims from those that were there before. Creation times are
-                        compared only with each other.
-                      properties:
-                        lastEnded:
-                          description: When one of its slots last ended.
-                          format: date-time
-                          nullable: true
-                          type: string
-                        newest:
-                          default: "1970-01-01T00:00:00Z"
-                          description: When its newest claim was created, as of the last look.
-                          format: date-time
-                          type: string
-                        newestAtStart:
-                          default: "1970-01-01T00:00:00Z"
-                          description: When its newest claim was created, as of the start of the rollout.
-                          format: date-time
-                          type: string
-                        newestClaims:
-                          default: []
-                          description: The claims that were created in that second.
-                          items:
-                            type: string
-                          type: array
-                      type: object
-                    description: What is known of each pool that this rollout has worked on.
-                    type: object
                   progress:
-                    description: Where it is among `rollout.steps`.
+                    description: Where it is among its steps.
                     nullable: true
                     properties:
+                      after:
+                        default: Binding
+                        description: >-
+                          Unshown means that a policy in `after` cannot vouch for a change, and Waived
+                          that somebody let it go anyway.
+                        enum:
+                        - Binding
+                        - Unshown
+                        - Waived
+                        type: string
                       approvedBy:
                         description: Who approved the last step that needed it.
                         nullable: true
@@ -748,17 +1015,10 @@ spec:
                         minimum: 0.0
                         type: integer
                       goals:
-                        default: []
-                        description: The goals that the run is for. Drift towards any other starts a new one.
+                        description: The goals that the run is for. Only earlier releases write this.
                         items:
                           type: string
                         type: array
-                      soaked:
-                        default: 0
-                        description: How many nodes have passed this step's soak.
-                        format: uint
-                        minimum: 0.0
-                        type: integer
                       step:
                         default: 0
                         description: Counted from 1. One past the last step is the rest of the nodes.
@@ -823,14 +1083,37 @@ spec:
                         claim:
                           description: The drifted NodeClaim.
                           type: string
+                        drain:
+                          description: When its drain was last seen to move, if that has taken long.
+                          nullable: true
+                          properties:
+                            at:
+                              description: When.
+                              format: date-time
+                              type: string
+                            pods:
+                              description: How many pods were left.
+                              format: uint
+                              minimum: 0.0
+                              type: integer
+                          required:
+                          - at
+                          - pods
+                          type: object
                         goal:
                           description: A digest of what nodes should be, taken when this one started.
                           type: string
+                        launched:
+                          description: The cloud has had capacity for a replacement.
+                          type: boolean
                         method:
                           description: Replace goes through Karpenter, Repair through the agent.
                           enum:
                           - Replace
                           - Repair
+                          type: string
+                        node:
+                          description: Its Node.
                           type: string
                         note:
                           description: What it is waiting for.
@@ -848,13 +1131,23 @@ spec:
                           - Soaking
                           type: string
                         pool:
-                          description: Its NodePool.
+                          description: The pool of its change.
+                          type: string
+                        readySince:
+                          description: >-
+                            In a soak, when the last of the new Node and its DaemonSet pods became Ready,
+                            by the kubelet's clock.
+                          format: date-time
+                          nullable: true
                           type: string
                         reasons:
                           description: The drift being cured.
                           items:
                             type: string
                           type: array
+                        rescue:
+                          description: It had failed on an earlier change, so no window or query holds it up.
+                          type: boolean
                         siblings:
                           description: New claims of its pool that are not its replacement. Only 0.1.0 writes this.
                           items:
@@ -894,35 +1187,6 @@ spec:
                       - uid
                       type: object
                     type: array
-                  soaks:
-                    additionalProperties:
-                      description: The times are the kubelet's, and are compared only with its later ones.
-                      properties:
-                        blindSeconds:
-                          default: 0
-                          description: The seconds that earlier such gaps took. The soak is that much longer.
-                          format: int64
-                          type: integer
-                        blindSince:
-                          description: Since when a health query has had no answer, by the controller's clock.
-                          format: date-time
-                          nullable: true
-                          type: string
-                        daemonsReady:
-                          additionalProperties:
-                            format: date-time
-                            type: string
-                          default: {}
-                          description: Since when each DaemonSet pod had been, by its name.
-                          type: object
-                        nodeReady:
-                          default: "1970-01-01T00:00:00Z"
-                          description: Since when the Node had been Ready.
-                          format: date-time
-                          type: string
-                      type: object
-                    description: How each soaking canary was when its soak began, by the claim of its slot.
-                    type: object
                   workloads:
                     additionalProperties:
                       description: A workload that ran on a node of this rollout.
@@ -939,10 +1203,15 @@ spec:
                           minimum: 0.0
                           type: integer
                         excused:
-                          description: For a DaemonSet, those of them on which its pod was already unwell.
+                          description: For a DaemonSet, claims on which its pod was already unwell.
                           items:
                             type: string
                           type: array
+                        excusedUntil:
+                          description: It has been unwell on old nodes too, so no new node is blamed for it until then.
+                          format: date-time
+                          nullable: true
+                          type: string
                         ready:
                           default: 0
                           description: How many of its pods were Ready before the first such node started.
@@ -977,17 +1246,21 @@ spec:
                       The workloads of the nodes in progress, and of those just done, each as
                       `namespace/Kind/name`.
                     type: object
-                  yielded:
-                    description: Pools that gave up their turn because Karpenter did not start, the latest last.
-                    items:
-                      type: string
-                    type: array
                   zone:
                     description: The zone being worked on.
                     nullable: true
                     type: string
                 type: object
                 x-kubernetes-map-type: atomic
+                x-kubernetes-preserve-unknown-fields: true
+              step:
+                description: >-
+                  The step that it is in, counted from 1. A canary is one step, and one past the
+                  last is the rest of the nodes.
+                format: uint
+                minimum: 0.0
+                nullable: true
+                type: integer
               total:
                 default: 0
                 description: Launched claims that this policy governs.

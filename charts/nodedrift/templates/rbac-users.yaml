@@ -16,14 +16,14 @@ rules:
   # For what blocks a node, and how many pods an edit would move.
   - apiGroups: [""]
     resources: [pods]
-    verbs: [list]
+    verbs: [list, watch]
   # Karpenter says there why it cannot disrupt a node.
   - apiGroups: [""]
     resources: [events]
     verbs: [list]
   - apiGroups: [policy]
     resources: [poddisruptionbudgets]
-    verbs: [list]
+    verbs: [list, watch]
   - apiGroups: [""]
     resources: [configmaps]
     resourceNames: [nodedrift]

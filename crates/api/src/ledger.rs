@@ -50,6 +50,9 @@ pub struct Ledger {
     /// The value of the `nodedrift.dev/resumed` annotation that was last acted on.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub resumed: Option<String>,
+    /// The time of the last halt whose change was undone. A copy of that halt no longer counts.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub undone: Option<Timestamp>,
     /// Recently cured nodes, watched for the same drift coming back.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub cured: Vec<Cured>,

@@ -180,9 +180,20 @@ async fn outdated_host() -> Cluster {
     let cluster = Cluster::start(crate::BINARY, &["inPlaceRepair.enabled=true"]).await;
     cluster.machine("a", HOST, "hosts").kubelet(&cluster.old_version()).launch(&cluster).await;
     cluster.add_class(HOST, "hosts", json!({})).await;
-    let report = r#"{"agentVersion": "test", "mode": "remediate"}"#;
-    cluster.annotate(paths::NODES, "a", json!({"nodedrift.dev/agent-report": report})).await;
+    report(&cluster, json!({"preparation": {"state": "Idle"}})).await;
     cluster
+}
+
+async fn report(cluster: &Cluster, mut report: Value) {
+    (report["agentVersion"], report["mode"]) = ("test".into(), "remediate".into());
+    cluster.annotate(paths::NODES, "a", json!({"nodedrift.dev/agent-report": report.to_string()})).await;
+}
+
+/// Answers as an agent does that finds nothing in the way.
+async fn prepare(cluster: &Cluster) {
+    let asked = |node: &Value| node["metadata"]["annotations"]["nodedrift.dev/prepare-request"].as_str()?.parse().ok();
+    let request: Value = asked(&cluster.until(paths::NODES, "a", |node| asked(node).is_some()).await).unwrap();
+    report(cluster, json!({"preparation": {"state": "Ready", "id": request["id"]}})).await;
 }
 
 fn is_asked(node: &Value) -> bool {
@@ -211,6 +222,7 @@ async fn a_drain_respects_disruption_budgets() {
 
     // The first eviction uses the budget up, in the middle of the drain.
     cluster.patch(paths::PDBS, "db/status", json!({"status": {"disruptionsAllowed": 1, "currentHealthy": 2}})).await;
+    prepare(&cluster).await;
     eventually(async || holds(pods().await.len() == 2, format_args!("{:?}", pods().await))).await;
     explains("Cannot evict pod").await;
     let node = cluster.get(paths::NODES, "a").await;
@@ -233,10 +245,12 @@ async fn a_cordon_that_a_person_applies_outlives_ours() {
         cluster.quiet().await;
         cluster.get(paths::NODES, "a").await["spec"]["unschedulable"].take()
     };
+    prepare(&cluster).await;
     cluster.until(paths::NODES, "a", is_asked).await;
     assert_eq!(cordon_after_a_pause().await, Value::Null);
 
     cluster.cli(&["resume", "--all"]).await.exits(0);
+    prepare(&cluster).await;
     cluster.until(paths::NODES, "a", is_asked).await;
     let cordon =
         json!({"apiVersion": "v1", "kind": "Node", "metadata": {"name": "a"}, "spec": {"unschedulable": true}});
@@ -249,6 +263,7 @@ async fn a_pod_that_crashes_on_a_repaired_host_halts_the_repairs() {
     let cluster = outdated_host().await;
     cluster.add_pod("web", "a", Some("ReplicaSet"), json!([])).await;
     let _controller = cluster.launcher().set("IN_PLACE_REPAIR", "true").start().await;
+    prepare(&cluster).await;
     let node = cluster.until(paths::NODES, "a", is_asked).await;
     let request: Value =
         node["metadata"]["annotations"]["nodedrift.dev/repair-request"].as_str().unwrap().parse().unwrap();
@@ -261,9 +276,8 @@ async fn a_pod_that_crashes_on_a_repaired_host_halts_the_repairs() {
         .patch(paths::PODS, "web/status", json!({"status": {"conditions": [], "containerStatuses": [container]}}))
         .await;
     let repair = json!({"id": request["id"], "state": "Succeeded", "message": ""});
-    let report = json!({"agentVersion": "test", "mode": "remediate", "repair": repair});
     cluster.set_kubelet("a", &cluster.version).await;
-    cluster.annotate(paths::NODES, "a", json!({"nodedrift.dev/agent-report": report.to_string()})).await;
+    report(&cluster, json!({"repair": repair})).await;
 
     let cause = "pod default/web of ReplicaSet/web crashes on a";
     assert_has(&cluster.cli(&["wait", "--rollout", "--timeout", "2m"]).await.fails(), &[cause]);

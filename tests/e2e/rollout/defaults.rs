@@ -144,7 +144,12 @@ async fn killed_with_the_gate_open_for_an_edit_of_the_class() {
     bed.label_pool(json!({BAD: null, "good": "1"})).await;
     bed.karpenter.has_looked().await;
     assert_eq!(bed.karpenter.world().disrupted, disrupted);
-    bed.halts().await;
+
+    // The node whose pod crashes is the next edit's canary.
+    let controller = bed.cluster.launcher().start().await;
+    bed.soaking().await;
+    assert!(!bed.claims.contains(&bed.karpenter.world().disrupted[1]));
+    controller.stop().await;
     bed.completes().await;
 }
 

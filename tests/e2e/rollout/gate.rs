@@ -50,10 +50,8 @@ async fn the_gate_holds_karpenters_own_drift_to_the_window_and_the_pace() {
     bed.edit_pool().await;
     bed.karpenter.has_looked().await;
     assert!(bed.karpenter.world().disrupted.is_empty());
-    assert_has(
-        &bed.cluster.cli(&["explain", &bed.claims[0]]).await.exits(0),
-        &["waiting (WindowClosed)", "our gate on NodePool/general is shut"],
-    );
+    let explained = bed.cluster.cli(&["explain", &bed.claims[0]]).await.exits(0);
+    assert!(explained.contains("waiting (WindowClosed)") && !explained.contains("Blocked by"), "{explained}");
 
     // A hold goes with its Node, so stop after one replacement, while the held Nodes are still there.
     bed.karpenter.world().sick_nodes = true;

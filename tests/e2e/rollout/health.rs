@@ -63,9 +63,6 @@ async fn a_workload_that_fails_everywhere_makes_the_rollout_wait_and_blames_no_n
     bed.edit_rollout(json!({"canary": {"soak": "1s"}})).await;
     karpenter.has_looked().await;
     bed.waiting("WorkloadsUnhealthy", 2).await;
-    // The canary first, for the same reason.
-    karpenter.world().ailing_pods.remove("web");
-    bed.cluster.ready_pods("web", 1).await;
     karpenter.world().ailing_pods.clear();
     bed.rolled().await;
 }

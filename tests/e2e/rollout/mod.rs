@@ -14,6 +14,7 @@ mod queries;
 mod replacements;
 mod steps;
 mod stops;
+mod story;
 mod versions;
 
 use bed::{Bed, canary_in, long_soak, policy};

@@ -1,5 +1,4 @@
-//! Pauses and halts, and the copies that keep them safe. Losing an object never lifts one: only `nodedrift resume`
-//! does.
+//! Pauses and halts, and the copies that keep them safe. Losing an object never lifts one.
 //!
 //! The pause of everything and the halt of hosts with no policy live in our ConfigMap, and are copied to the
 //! objects that they stop. A policy's halt lives in its status, and is copied to an annotation, which a backup
@@ -137,13 +136,13 @@ pub(crate) fn stoppable(snapshot: &Snapshot) -> impl Iterator<Item = (Target, &M
     pools.chain(policies).chain(hosts.map(|claim| (Target::Claim(claim.meta.name.clone()), &claim.meta)))
 }
 
-/// The halt that the policy's annotation holds, unless it has been resumed since.
-pub(crate) fn copied_halt(policy: &Meta) -> Option<Halt> {
-    let copy: HaltCopy = policy.annotations.json(names::HALTED)?;
-    (copy.resumed.as_deref() == policy.annotations.get(names::RESUMED)).then_some(copy.halt)
+/// The halt that the policy's annotation holds, unless it has been resumed or undone since.
+pub(crate) fn copied_halt(Policy { meta, status, .. }: &Policy) -> Option<Halt> {
+    let HaltCopy { halt, resumed } = meta.annotations.json(names::HALTED)?;
+    (resumed.as_deref() == meta.annotations.get(names::RESUMED) && status.rollout.undone != Some(halt.at)).then_some(halt)
 }
 
 /// The policy's halt, unless somebody has resumed it, whether or not the controller has caught up with either.
 pub fn halt_of(policy: &Policy) -> Option<Halt> {
-    copied_halt(&policy.meta).or_else(|| policy.status.rollout.halt.clone().filter(|_| policy.new_resume().is_none()))
+    copied_halt(policy).or_else(|| policy.status.rollout.halt.clone().filter(|_| policy.new_resume().is_none()))
 }

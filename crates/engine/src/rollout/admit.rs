@@ -124,7 +124,9 @@ impl<'r, 'a> Terms<'r, 'a> {
         let of_empty =
             change.blocked.values().find(|it| it.applies_to == AppliesTo::EmptyNodes && fleet.is_empty(claim));
         if let (Some(blocked), None) = (change.blocked.get(&*claim.meta.name).or(of_empty), slot) {
-            return WaitReason::Blocked.because(&blocked.cause);
+            let is_spare = haste == Haste::Rescue && blocked.applies_to == AppliesTo::EmptyNodes;
+            let remedy = is_spare.then(|| format!("kubectl delete nodeclaim {}", claim.meta.name));
+            return Err(Wait::new(WaitReason::Blocked, &*blocked.cause).ended_by(remedy));
         }
         let readiness = match (method, slot) {
             (Method::Repair, None) => Some(repair::readiness(fleet, scope.policy, claim, &prescription.reasons)?),

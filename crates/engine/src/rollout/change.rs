@@ -242,6 +242,7 @@ pub(super) fn settle_halt(run: &mut Run) {
             let what = difference(fleet, policy, &change.what.pool, change.what.to.clone(), back.what.to.clone());
             *change = Change { what, direction: Direction::Back, ..back };
         }
+        run.ledger.undone = run.ledger.halt.as_ref().map(|halt| halt.at);
         run.lift(Outcome::Reverted);
         (run.ledger.completed, run.ledger.seconds_spent) = (0, 0);
         start_again(run);

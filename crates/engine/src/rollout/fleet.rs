@@ -77,7 +77,7 @@ impl<'a> Scope<'a> {
             outranked: BTreeMap::new(),
             problems: policy.problems.clone(),
             limit: 0,
-            copied_halt: if policy.is_implicit() { copies.hosts_halt.clone() } else { copied_halt(&policy.meta) },
+            copied_halt: if policy.is_implicit() { copies.hosts_halt.clone() } else { copied_halt(policy) },
             pause: all_paused.or_else(|| Some(paused("the policy", &policy.pause(now)?))),
             window,
             ask: Ask::Parse,

@@ -134,11 +134,19 @@ fn is_well(pod: &Pod, now: Timestamp) -> bool {
     pod.ending.is_none() && Symptom::of(pod, now).is_none()
 }
 
+/// Whether every application on the node crashes, so that trying a change there costs nothing.
+pub(super) fn serves_nothing(fleet: &Fleet, claim: &Claim) -> bool {
+    let pods = fleet.snapshot.pods.on(&claim.node_name).iter().filter(|pod| pod.is_application() && pod.is_active());
+    pods.map(|pod| Symptom::of(pod, fleet.now)).min() == Some(Some(Symptom::Crashing))
+}
+
 /// A node that runs what is being rolled out.
 struct NewNode<'r> {
     claim: &'r Claim,
     node: &'r Node,
     slot: Option<&'r Slot>,
+    /// A slot's node may come from the change before.
+    is_in_sync: bool,
     /// Nothing that happened on it before counts.
     since: Timestamp,
 }
@@ -154,11 +162,12 @@ fn new_nodes<'r>(fleet: &Fleet<'r>, scope: &'r Scope, change: &Change) -> Vec<Ne
         let launched = claim.pool().is_some() && claim.meta.created > change.claims.newest_at_start;
         let since = slot.map(|slot| slot.started_at).or(launched.then_some(claim.meta.created));
         let since = since.or(cured.map(|cured| cured.at))?;
-        let is_new = slot.is_some()
-            || (change.bad.iter().all(|bad| bad != name)
-                && change::to_cure(fleet, scope.policy, &change.tolerated, claim).next().is_none());
+        let tolerated = slot.map_or(&change.tolerated, |slot| &slot.tolerated);
+        let is_in_sync = change::to_cure(fleet, scope.policy, tolerated, claim).next().is_none();
+        let is_new = slot.is_some() || (is_in_sync && change.bad.iter().all(|bad| bad != name));
         let is_in_service = !claim.is_leaving() && (claim.is(karpenter::INITIALIZED) || claim.pool().is_none());
-        Some(NewNode { claim, node: fleet.snapshot.node_of(claim).filter(|_| is_new && is_in_service)?, slot, since })
+        let node = fleet.snapshot.node_of(claim).filter(|_| is_new && is_in_service)?;
+        Some(NewNode { claim, node, slot, is_in_sync, since })
     });
     new.collect()
 }
@@ -401,7 +410,7 @@ pub(super) fn judge(run: &mut Run, sides: &Sides, position: usize) -> Health {
                 worst = worst
                     .max(judge.symptom(new, pod).and_then(|symptom| judge.blame(ledger, new, peers, pod, symptom)));
             }
-            let is_proving = || !needs_pods || runs(new.node, &|pod| is_well(pod, fleet.now));
+            let is_proving = || new.is_in_sync && (!needs_pods || runs(new.node, &|pod| is_well(pod, fleet.now)));
             health.insert(
                 new.claim.meta.name.clone(),
                 worst.unwrap_or_else(|| if is_proving() { State::Proving } else { State::Well }),

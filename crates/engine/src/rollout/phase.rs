@@ -120,8 +120,8 @@ impl<'r, 'a> Run<'r, 'a> {
     /// Forgets all but what outlives a rollout.
     pub fn end(&mut self) {
         self.close_record(Outcome::Completed);
-        let Ledger { resumed, cured, images, proven, history, .. } = std::mem::take(&mut self.ledger);
-        self.ledger = Ledger { resumed, cured, images, proven, history, ..Ledger::default() };
+        let Ledger { resumed, undone, cured, images, proven, history, .. } = std::mem::take(&mut self.ledger);
+        self.ledger = Ledger { resumed, undone, cured, images, proven, history, ..Ledger::default() };
     }
 }
 

@@ -196,7 +196,8 @@ pub(super) fn fill(run: &mut Run, sides: &Sides, mut candidates: Candidates, wai
         let consolidates = fleet.pool(pool).is_some_and(|pool| pool.consolidation != Consolidation::Off);
         let is_held = |claim| fleet.snapshot.node_of(claim).is_some_and(|node| Hold::of(node) == Hold::Ours);
         queue.make_contiguous().sort_by_cached_key(|&Candidate { claim, haste, is_preparing, .. }| {
-            (haste, !is_preparing && !(consolidates && is_held(claim) && fleet.is_empty(claim)), claim.meta.created)
+            let is_spare = (consolidates && is_held(claim) && fleet.is_empty(claim)) || health::serves_nothing(fleet, claim);
+            (haste, !is_preparing && !is_spare, claim.meta.created)
         });
     }
     let mut passed_over = Vec::new();

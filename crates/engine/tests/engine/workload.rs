@@ -1,6 +1,6 @@
 //! The pods and PodDisruptionBudgets of a cluster in memory.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, sync::LazyLock};
 
 use jiff::Timestamp;
 use nodedrift_api::{Pod, decode};
@@ -36,6 +36,28 @@ pub fn pod(name: &str, extra: &Value) -> Value {
 pub fn ailing(name: &str, reason: &str) -> Value {
     let container = json!({"restartCount": 4, "state": {"waiting": {"reason": reason}}});
     pod(name, &json!({"status": {"conditions": [], "containerStatuses": [container]}}))
+}
+
+/// What a real kubelet wrote as a pod's or its Node's status, moved in time so that the last of it happened at `last`.
+pub fn recorded(state: &str, last: Timestamp) -> Value {
+    static STATES: LazyLock<Value> =
+        LazyLock::new(|| include_str!("../../../../tests/fixtures/kubelet-states.json").parse().unwrap());
+    let text = STATES.get(state).unwrap().to_string();
+    let latest = text.split('"').filter_map(|word| word.parse::<Timestamp>().ok()).max().unwrap();
+    let moved = |word: &str| word.parse().map_or(word.to_owned(), |at| (last - latest.duration_since(at)).to_string());
+    text.split('"').map(moved).collect::<Vec<_>>().join("\"").parse().unwrap()
+}
+
+/// As [`pod`], in a state that is [`recorded`].
+pub fn pod_in(name: &str, state: &str, last: Timestamp) -> Value {
+    let mut pod = pod(name, &json!({}));
+    pod["status"] = recorded(state, last);
+    pod
+}
+
+pub fn owned_by(kind: &str, mut pod: Value) -> Value {
+    pod["metadata"]["ownerReferences"][0]["kind"] = kind.into();
+    pod
 }
 
 pub fn pod_budget(name: &str, app: &str, allowed: u32) -> Value {

@@ -58,6 +58,9 @@ pub struct World {
     running: bool,
     /// While false, the controller's reads of classes and claims get no answer.
     pub reads_answer: bool,
+    /// The watch that is behind, and what it has yet to bring.
+    pub late: Option<Feed>,
+    unseen: Vec<(Feed, String)>,
     /// Counts every change.
     pub version: u64,
     /// How far the controller's clock is ahead of the cluster's.
@@ -89,6 +92,8 @@ impl World {
             objects: BTreeMap::new(),
             running: false,
             reads_answer: true,
+            late: None,
+            unseen: Vec::new(),
             version: 0,
             skew: SignedDuration::ZERO,
             workload: Workload::default(),
@@ -110,7 +115,7 @@ impl World {
         new.clouds.access = old.clouds.access;
         new.feeds = Self::feeds().into_iter().map(|feed| (feed, FeedState::Live)).collect();
         (self.running, self.judgements) = (true, Judgements::default());
-        self.sightings = Sightings::default();
+        (self.sightings, self.late) = (Sightings::default(), None);
         self.relist();
     }
 
@@ -126,6 +131,14 @@ impl World {
         for key in self.objects.keys().cloned().collect::<Vec<_>>() {
             self.show(&key, SeenBy::List);
         }
+    }
+
+    pub fn catch_up(&mut self) {
+        self.late = None;
+        for key in std::mem::take(&mut self.unseen) {
+            self.show(&key, SeenBy::Watch);
+        }
+        self.read();
     }
 
     pub fn set_schema(&mut self, (group, kind): Kind, spec: &Value) {
@@ -145,6 +158,7 @@ impl World {
         let (snapshot, name, now) = (&mut self.snapshot, key.1.as_str().into(), self.now + self.skew);
         match (&key.0, self.objects.get(key).map(Value::to_string)) {
             _ if !self.running => {}
+            (feed, _) if self.late.as_ref() == Some(feed) => self.unseen.push(key.clone()),
             (Feed::Claims, Some(raw)) => _ = snapshot.put_claim(decode(&raw).unwrap(), seen_by),
             (Feed::Claims, None) => snapshot.remove_claim(&name),
             (Feed::Nodes, Some(raw)) => _ = snapshot.put_node(decode(&raw).unwrap()),
@@ -198,7 +212,7 @@ impl World {
         let offset = if matches!(key.0, Feed::Kind(_)) { 1 << 40 } else { 0 };
         object["metadata"]["resourceVersion"] = (self.version + offset).to_string().into();
         self.show(&key, SeenBy::Watch);
-        if self.running && self.reads_answer {
+        if self.running && self.reads_answer && self.late.is_none() {
             self.read();
         }
     }
@@ -352,11 +366,11 @@ impl World {
             for (class, revision) in &upkeep.forget {
                 self.snapshot.forget_revision(class, revision);
             }
-            if writes.is_empty() {
+            let applied: Vec<_> = writes.iter().filter(|write| self.apply(write)).collect();
+            if writes.is_empty() || (applied.is_empty() && self.late.is_some()) {
                 return conditions;
             }
-            conditions +=
-                writes.iter().filter(|write| self.apply(write) && write.purpose == Purpose::Condition).count();
+            conditions += applied.iter().filter(|write| write.purpose == Purpose::Condition).count();
         }
         panic!("the controller never comes to rest");
     }

@@ -19,7 +19,9 @@ fn through_a_soak_only_the_canary_is_held() {
         world.policy(&json!({"karpenter": {"gate": gate}}));
         world.roll();
         if gate {
+            // This edit starts the rollout afresh, which takes a turn.
             Karpenter::edit_pool(&mut world, "a", 1);
+            karpenter.run(&mut world, 10);
         }
         karpenter.run(&mut world, 50);
         assert_eq!((world.ledger().slots[0].phase, held(&world)), (Phase::Soaking, vec!["a-4".to_owned()]));

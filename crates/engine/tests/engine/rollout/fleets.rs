@@ -67,3 +67,31 @@ pub fn roll_past_lag(world: &mut World) {
     world.pass(20);
     world.roll();
 }
+
+pub fn run_on(world: &mut World, node: &str, pods: &[Value]) {
+    world.workload.pods.insert(node.to_owned(), pods.to_vec());
+}
+
+/// Pools under a policy that has the defaults but for `rollout`, with their gates in place.
+pub fn governed(pools: &[(&str, usize)], rollout: &Value) -> (World, Karpenter) {
+    let (mut world, karpenter) = Karpenter::fleet(pools);
+    world.policy(&json!({"action": "Remediate", "rollout": rollout}));
+    world.roll();
+    (world, karpenter)
+}
+
+/// One [`governed`] pool `a`, which has just been edited.
+pub fn edited(nodes: usize, rollout: &Value) -> (World, Karpenter) {
+    let (mut world, karpenter) = governed(&[("a", nodes)], rollout);
+    Karpenter::edit_pool(&mut world, "a", 1);
+    (world, karpenter)
+}
+
+pub fn resume(world: &mut World, policy: &str) {
+    world.annotate(Feed::Policies, policy, &json!({"nodedrift.dev/resumed": world.version.to_string()}));
+}
+
+pub fn promote(world: &mut World, step: usize) {
+    let promotion = json!({"target": world.ledger().progress.unwrap().target, "step": step, "by": "admin"});
+    world.annotate(Feed::Policies, "prod", &json!({"nodedrift.dev/promoted": promotion.to_string()}));
+}

@@ -6,24 +6,19 @@ use nodedrift_engine::observe::{Ask, Feed, Reply};
 use serde_json::{Value, json};
 
 use super::{
-    fleets::{drifted, handed_over, state, waits, why},
+    fleets::{drifted, handed_over, run_on, state, waits, why},
     karpenter::Karpenter,
 };
 use crate::{
     hosts::{answer, hosts},
-    workload::{ailing, pod},
+    workload::{ailing, owned_by, pod},
     world::{AKS, World},
 };
 
 const CRASH: &str = "CrashLoopBackOff";
 
-fn run_on(world: &mut World, node: &str, pods: &[Value]) {
-    world.workload.pods.insert(node.to_owned(), pods.to_vec());
-}
-
-fn daemon(mut pod: Value) -> Value {
-    pod["metadata"]["ownerReferences"][0]["kind"] = "DaemonSet".into();
-    pod
+fn daemon(pod: Value) -> Value {
+    owned_by("DaemonSet", pod)
 }
 
 #[test]
@@ -44,7 +39,7 @@ fn pods_that_fail_on_the_new_node_cost_that_node_alone() {
         world.annotate(Feed::Policies, "prod", &json!({"nodedrift.dev/resumed": "once"}));
         karpenter.run(&mut world, 100);
         let outcomes: Vec<_> = world.ledger().history.iter().map(|record| record.outcome).collect();
-        assert_eq!((&*state(&world, "InSync").0, outcomes), ("InSync", vec![Outcome::Halted, Outcome::Completed]));
+        assert_eq!((&*state(&world, "InSync").0, outcomes), ("InSync", vec![Outcome::Reverted]));
     }
 }
 

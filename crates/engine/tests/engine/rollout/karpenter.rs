@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 use crate::{
     providers::pool_hash,
-    world::{AKS, POOL, World, feed},
+    world::{AKS, POOL, World, condition, feed},
 };
 
 pub const HASH: &str = "karpenter.sh/nodepool-hash";
@@ -23,6 +23,12 @@ pub struct Karpenter {
     pub sick: bool,
     /// It never starts on a node with no pods, as 1.5.0 to 1.5.3, 1.6.0 and 1.6.1.
     pub passes_over_empty: bool,
+    /// How long a new Node takes to become Ready, and an old one to be drained.
+    pub boot: SignedDuration,
+    pub drain: SignedDuration,
+    /// By claim, when that is over.
+    booting: BTreeMap<String, Timestamp>,
+    pub draining: BTreeMap<String, Timestamp>,
     /// Each claim that is being replaced, and its replacements.
     pub replacing: BTreeMap<String, Vec<String>>,
     /// What comes in the place of the next node.
@@ -54,7 +60,7 @@ pub fn pool_of(claim: &str) -> &str {
     claim.split('-').next().unwrap()
 }
 
-fn remove(world: &mut World, name: &str) {
+pub fn remove(world: &mut World, name: &str) {
     world.delete(Feed::Claims, name);
     world.delete(Feed::Nodes, name);
 }
@@ -70,10 +76,23 @@ fn is_active(budget: &Value, now: Timestamp) -> bool {
     })
 }
 
-/// Whether neither the Node nor any of its pods asks not to be disrupted.
+/// Whether neither the Node nor any of its pods asks not to be disrupted, and no PodDisruptionBudget forbids it.
 fn is_free(world: &World, name: &str) -> bool {
     let asks = |object: &Value| object["metadata"]["annotations"]["karpenter.sh/do-not-disrupt"] == "true";
-    !asks(world.get(Feed::Nodes, name)) && !world.workload.on(name).iter().any(asks)
+    let is_guarded = |pod: &Value| {
+        world.workload.budgets.iter().any(|budget| {
+            budget["spec"]["selector"]["matchLabels"]["app"] == pod["metadata"]["labels"]["app"]
+                && pod["status"]["phase"] != "Failed"
+                && budget["status"]["disruptionsAllowed"] == 0
+                && (has(pod, "Ready") || budget["spec"]["unhealthyPodEvictionPolicy"] != "AlwaysAllow")
+        })
+    };
+    !asks(world.get(Feed::Nodes, name)) && !world.workload.on(name).iter().any(|pod| asks(pod) || is_guarded(pod))
+}
+
+pub fn bring_up(world: &mut World, name: &str) {
+    world.merge(Feed::Nodes, name, &json!({"status": {"conditions": [condition("Ready", "", world.now)]}}));
+    world.set_condition(name, "Initialized", Some("Initialized"));
 }
 
 impl Karpenter {
@@ -85,6 +104,10 @@ impl Karpenter {
             no_capacity: BTreeSet::new(),
             sick: false,
             passes_over_empty: false,
+            boot: SignedDuration::ZERO,
+            drain: SignedDuration::ZERO,
+            booting: BTreeMap::new(),
+            draining: BTreeMap::new(),
             next: Replacement::One,
             replacing: BTreeMap::new(),
             started: Vec::new(),
@@ -103,9 +126,9 @@ impl Karpenter {
         (world, karpenter)
     }
 
-    /// An edit that Karpenter finds by itself.
+    /// An edit that Karpenter finds by itself. The value 0 undoes them all.
     pub fn edit_pool(world: &mut World, pool: &str, value: u32) {
-        let template = json!({"metadata": {"labels": {"edit": value.to_string()}}});
+        let template = json!({"metadata": (value > 0).then(|| json!({"labels": {"edit": value.to_string()}}))});
         world.merge(
             feed(POOL),
             pool,
@@ -121,7 +144,10 @@ impl Karpenter {
         let image = world.get(feed(AKS), "default")["status"]["images"][0]["id"].as_str().or(self.image.as_deref());
         world.launch(&name, AKS, &json!({"metadata": metadata, "status": {"imageID": image}}));
         world.set_kubelet(&name, self.kubelet);
-        if self.sick {
+        if self.boot.is_positive() {
+            self.booting.insert(name.clone(), world.now + self.boot);
+        }
+        if self.sick || self.boot.is_positive() {
             world.merge(Feed::Nodes, &name, &json!({"status": {"conditions": []}}));
             world.set_condition(&name, "Initialized", None);
         }
@@ -134,18 +160,33 @@ impl Karpenter {
             let claim = world.get(Feed::Claims, &name);
             let drifted = claim["metadata"]["annotations"][HASH]
                 != world.get(feed(POOL), pool_of(&name))["metadata"]["annotations"][HASH];
-            if drifted != has(claim, "Drifted") {
+            let is_providers = claim["status"]["conditions"].as_array().unwrap().iter().any(|it| it["reason"] == "SubnetDrift" && it["type"] == "Drifted");
+            if drifted != has(claim, "Drifted") && !is_providers {
                 world.set_condition(&name, "Drifted", drifted.then_some("NodePoolDrifted"));
             }
         }
     }
 
-    /// Finishes the replacements that are ready, and starts what the budgets allow. Returns those started.
-    pub fn disrupt(&mut self, world: &mut World) -> Vec<String> {
+    /// Moves on the launches and the replacements that are under way.
+    fn carry_on(&mut self, world: &mut World) {
+        for (name, _) in self.booting.extract_if(.., |_, ready| *ready <= world.now).collect::<Vec<_>>() {
+            if !world.get(Feed::Claims, &name).is_null() {
+                bring_up(world, &name);
+            }
+        }
         for (old, new) in std::mem::take(&mut self.replacing) {
-            if new.iter().all(|new| has(world.get(Feed::Claims, new), "Initialized")) {
-                remove(world, &old);
-            } else if !self.sick || new.iter().any(|new| world.get(Feed::Claims, new).is_null()) {
+            let is_up = |new: &String| has(world.get(Feed::Claims, new), "Initialized");
+            if self.draining.contains_key(&old) || new.iter().all(is_up) {
+                let has_pods = world.workload.on(&old).iter().any(|pod| pod["status"]["phase"] != "Failed");
+                let end = if has_pods { world.now + self.drain } else { world.now };
+                if *self.draining.entry(old.clone()).or_insert(end) <= world.now {
+                    self.draining.remove(&old);
+                    remove(world, &old);
+                    continue;
+                } else if world.get(Feed::Claims, &old)["metadata"]["deletionTimestamp"].is_null() {
+                    world.merge(Feed::Claims, &old, &json!({"metadata": {"deletionTimestamp": world.now}}));
+                }
+            } else if new.iter().any(|new| world.get(Feed::Claims, new).is_null()) || !(self.sick || self.boot.is_positive()) {
                 // It gives up on a replacement that never comes up.
                 for new in &new {
                     remove(world, new);
@@ -153,10 +194,15 @@ impl Karpenter {
                 if !world.get(Feed::Claims, &old).is_null() {
                     world.set_condition(&old, "DisruptionReason", None);
                 }
-            } else {
-                self.replacing.insert(old, new);
+                continue;
             }
+            self.replacing.insert(old, new);
         }
+    }
+
+    /// Finishes the replacements that are ready, and starts what the budgets allow. Returns those started.
+    pub fn disrupt(&mut self, world: &mut World) -> Vec<String> {
+        self.carry_on(world);
         let before = self.started.len();
         // Newest first, which is not the planner's order.
         for name in world.names(&Feed::Claims).into_iter().rev() {
@@ -201,12 +247,14 @@ impl Karpenter {
     pub fn expire(&mut self, world: &mut World, name: &str) {
         remove(world, name);
         self.replacing.remove(name);
+        self.draining.remove(name);
         self.launch(world, pool_of(name), "0");
     }
 
     fn has_budget(&self, world: &World, pool: &str) -> bool {
         let is_down = |name: &&String| {
             has(world.get(Feed::Claims, name), "Initialized")
+                && !has(world.get(Feed::Claims, name), "InstanceTerminating")
                 && (self.replacing.contains_key(*name) || !has(world.get(Feed::Nodes, name), "Ready"))
         };
         let down = world.names(&Feed::Claims).iter().filter(|name| pool_of(name) == pool).filter(is_down).count();

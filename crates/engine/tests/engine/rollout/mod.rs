@@ -1,15 +1,19 @@
 //! The planner, with a model of Karpenter.
 
 mod blocked;
+mod changes;
+mod chaos;
 mod consolidation;
 mod defaults;
 mod doubts;
+mod evidence;
 mod fleets;
 mod gate;
 mod health;
 pub mod karpenter;
 mod pace;
 mod replacements;
+mod reverts;
 mod simulation;
 mod stages;
 mod stops;
@@ -53,7 +57,9 @@ impl World {
         for _ in 0..60 {
             let now = self.clock();
             if !has_watched && (last.needs_pods || self.snapshot.is_live(&Feed::Pods)) {
-                self.snapshot.pods = self.workload.watched(&self.names(&Feed::Nodes));
+                if self.late != Some(Feed::Pods) || !self.snapshot.is_live(&Feed::Pods) {
+                    self.snapshot.pods = self.workload.watched(&self.names(&Feed::Nodes));
+                }
                 self.snapshot.feeds.extend(Feed::OF_PODS.map(|feed| (feed, FeedState::Live)));
                 has_watched = true;
             }

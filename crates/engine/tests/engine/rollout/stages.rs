@@ -5,19 +5,13 @@ use nodedrift_engine::observe::Feed;
 use serde_json::json;
 
 use super::{
-    fleets::{drifted, state, waits, why},
+    fleets::{drifted, promote, state, waits, why},
     karpenter::Karpenter,
 };
 use crate::{
     images::{image, offer},
     world::{AKS, World},
 };
-
-fn promote(world: &mut World) {
-    let progress = world.ledger().progress.unwrap();
-    let promotion = json!({"target": progress.target, "step": progress.step, "by": "admin"});
-    world.annotate(Feed::Policies, "prod", &json!({"nodedrift.dev/promoted": promotion.to_string()}));
-}
 
 #[test]
 fn steps_grow_soak_and_wait_for_an_approval_that_counts_once() {
@@ -30,7 +24,7 @@ fn steps_grow_soak_and_wait_for_an_approval_that_counts_once() {
             karpenter.run(&mut world, seconds);
             assert_eq!((karpenter.started.len(), waits(&mut world)), (started, vec![wait; 7 - started]));
         }
-        promote(&mut world);
+        promote(&mut world, 2);
         karpenter.run(&mut world, 100);
         assert_eq!((karpenter.started.len(), &*state(&world, "InSync").0), (7, "InSync"));
     }
@@ -40,7 +34,7 @@ fn steps_grow_soak_and_wait_for_an_approval_that_counts_once() {
 fn a_new_edit_starts_the_steps_again() {
     let (mut world, mut karpenter) = drifted(&[("a", 4)], &json!({"steps": [{"nodes": 2, "approval": "Manual"}]}));
     karpenter.run(&mut world, 100);
-    promote(&mut world);
+    promote(&mut world, 1);
     world.edit(AKS, &json!({"maxPods": 3}));
     karpenter.run(&mut world, 200);
     assert_eq!((karpenter.started.len(), waits(&mut world)), (4, vec!["AwaitingApproval"; 2]));

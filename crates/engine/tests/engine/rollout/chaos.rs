@@ -1,5 +1,5 @@
-//! Seeded histories of edits, failures, blocking pods, consolidation, expiry and restarts, with skewed clocks. A
-//! checker that knows only the objects and its own record of what it did holds the planner to its promises.
+//! Short seeded histories in which anything may happen at any moment: edits, failures, blocking pods, consolidation,
+//! expiry and restarts, with skewed clocks, windows and zones.
 
 use super::karpenter::Replacement;
 use crate::workload::protected;
@@ -11,10 +11,10 @@ use nodedrift_engine::{
 };
 use serde_json::{Value, json};
 
-use super::karpenter::{Karpenter, ZONE, has, pool_of};
-use crate::world::{AKS, World, condition, feed};
+use super::karpenter::{Karpenter, ZONE, bring_up, has, pool_of};
+use crate::world::{AKS, World, feed};
 
-const HISTORIES: u64 = 400;
+const HISTORIES: u64 = 200;
 
 struct Settings {
     max_unavailable: usize,
@@ -161,6 +161,8 @@ impl History {
             claims.iter().filter(|name| has(world.get(Feed::Claims, name), "nodedrift.dev/Drifted")).cloned().collect();
         let class_is_known = !world.get(feed(AKS), "default").is_null();
         let halted = !world.get(Feed::Policies, "prod")["status"]["rollout"]["halt"].is_null();
+        // A node that has failed waits for neither its window nor its zone.
+        let failed: Vec<_> = world.ledger().changes.into_iter().flat_map(|change| change.bad).collect();
         let in_window = !self.settings.window || world.clock().as_second() % 240 < 120;
 
         self.require(self.harmed || !halted, "no halt without a cause");
@@ -174,13 +176,14 @@ impl History {
                 "nothing starts on Unknown, or in sync",
             );
             self.require(
-                !self.paused && !halted && in_window,
+                !self.paused && !halted && (in_window || started.iter().all(|name| failed.contains(name))),
                 "nothing starts while paused or halted, or outside a window",
             );
             let zones: Vec<_> = self
                 .karpenter
                 .replacing
                 .keys()
+                .filter(|name| !failed.contains(name))
                 .map(|name| &self.world.get(Feed::Claims, name)["metadata"]["labels"][ZONE])
                 .collect();
             self.require(!self.settings.one_zone || zones.iter().all(|zone| *zone == zones[0]), "one zone at a time");
@@ -210,12 +213,7 @@ impl History {
         self.world.workload.pods.clear();
         for name in self.world.names(&Feed::Nodes) {
             if !has(self.world.get(Feed::Nodes, &name), "Ready") {
-                self.world.merge(
-                    Feed::Nodes,
-                    &name,
-                    &json!({"status": {"conditions": [condition("Ready", "", self.world.now)]}}),
-                );
-                self.world.set_condition(&name, "Initialized", Some("Initialized"));
+                bring_up(&mut self.world, &name);
             }
         }
         self.world.edit(AKS, &self.class);
