@@ -7,6 +7,7 @@ spec:
   selector:
     matchLabels:
       karpenter.sh/nodepool: prod
+  priority: 0
   action: Remediate
   paused: false
   checks:

@@ -45,7 +45,6 @@ pub async fn tell(binary: &Path) {
             .await
             .exits(0)
     );
-    show(&cluster, &["resume", "prod"]).await;
     show(&cluster, &["wait", "--rollout", "--timeout", "2m"]).await;
     cluster.ready_pods("web", NODES).await;
     let now = karpenter.settled("general", NODES).await;

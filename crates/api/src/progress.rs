@@ -27,6 +27,7 @@ pub struct Progress {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub approved_by: Option<String>,
     /// Unshown means that a policy in `after` cannot vouch for a change, and Waived that somebody let it go anyway.
+    #[serde(skip_serializing_if = "Order::is_binding")]
     pub after: Order,
 }
 
@@ -36,6 +37,12 @@ pub enum Order {
     Binding,
     Unshown,
     Waived,
+}
+
+impl Order {
+    pub fn is_binding(&self) -> bool {
+        *self == Self::Binding
+    }
 }
 
 /// The `nodedrift.dev/promoted` annotation.

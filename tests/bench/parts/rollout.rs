@@ -1,6 +1,8 @@
 //! A rollout in every pool at once. One more policy replaces its nodes one by one, which shows how long each waits
 //! for the one before.
 
+use std::time::{Duration, Instant};
+
 use nodedrift_testkit::{Controller, eventually, holds, linger, paths};
 use serde_json::{Value, json};
 
@@ -28,9 +30,22 @@ fn done(bench: &Bench) -> usize {
 
 /// Leaves out the first `skipped` nodes.
 fn gaps(bench: &Bench, skipped: usize) -> String {
-    let Replacements { handed_over, done } = serial(bench);
+    let Replacements { handed_over, done, .. } = serial(bench);
     let gaps = done.iter().zip(&handed_over[1..]).map(|(done, next)| next.saturating_duration_since(*done));
     spread(&gaps.skip(skipped).collect::<Vec<_>>())
+}
+
+/// In each of a few policies, crashes a pod on a node that is done, and times the halt.
+async fn crashes(bench: &Bench) -> Vec<Duration> {
+    let replacements = bench.world.replacements.lock().clone();
+    let mut times = Vec::new();
+    for (policy, seat) in replacements.iter().filter_map(|(policy, it)| Some((policy, it.last_seat?))).take(10) {
+        bench.world.crash(seat).await;
+        let began = Instant::now();
+        bench.cluster.until(paths::POLICIES, policy, |policy| policy["status"]["phase"] == "Halted").await;
+        times.push(began.elapsed());
+    }
+    times
 }
 
 pub async fn measure(bench: &Bench, controller: &Controller) {
@@ -58,4 +73,5 @@ pub async fn measure(bench: &Bench, controller: &Controller) {
     let in_progress: u64 = policies.iter().filter_map(|policy| policy["status"]["inProgress"].as_u64()).sum();
     row("Nodes done meanwhile, and in progress at the end", format_args!("{}, {in_progress}", done(bench) - before));
     row("A node is done, until the next is handed over: meanwhile", gaps(bench, skipped));
+    row("A pod crashes on a new node, until the halt is stored: meanwhile", spread(&crashes(bench).await));
 }

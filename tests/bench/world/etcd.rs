@@ -11,6 +11,10 @@ pub struct Etcd {
     url: String,
 }
 
+fn full(key: &str) -> ByteString {
+    ByteString(format!("/registry/{key}").into())
+}
+
 impl Etcd {
     pub fn new(port: u16) -> Self {
         Self { url: format!("http://127.0.0.1:{port}") }
@@ -28,12 +32,18 @@ impl Etcd {
 
     /// The keys are those below `/registry`.
     pub async fn put(&self, objects: impl Iterator<Item = (String, Value)>) {
-        let mut puts = objects.map(|(key, object)| {
-            let [key, value] = [format!("/registry/{key}"), object.to_string()].map(|text| ByteString(text.into()));
-            json!({"requestPut": {"key": key, "value": value}})
-        });
+        let value = |object: Value| ByteString(object.to_string().into());
+        self.send(objects.map(|(key, object)| json!({"requestPut": {"key": full(&key), "value": value(object)}})))
+            .await;
+    }
+
+    pub async fn delete(&self, keys: impl Iterator<Item = String>) {
+        self.send(keys.map(|key| json!({"requestDeleteRange": {"key": full(&key)}}))).await;
+    }
+
+    async fn send(&self, mut requests: impl Iterator<Item = Value>) {
         loop {
-            let batch: Vec<_> = puts.by_ref().take(BATCH).collect();
+            let batch: Vec<_> = requests.by_ref().take(BATCH).collect();
             if batch.is_empty() {
                 return;
             }

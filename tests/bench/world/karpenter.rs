@@ -79,7 +79,10 @@ impl World {
 
     async fn cure(self: Arc<Self>, seat: usize) {
         self.clone().replace(seat, "Drifted").await;
-        self.replacements.lock().entry(self.shape.home(seat).team).or_default().done.push(Instant::now());
+        let mut replacements = self.replacements.lock();
+        let replacements = replacements.entry(self.shape.home(seat).team).or_default();
+        replacements.done.push(Instant::now());
+        replacements.last_seat = Some(seat);
     }
 
     pub(super) async fn replace(self: Arc<Self>, seat: usize, reason: &str) {
@@ -103,6 +106,7 @@ impl World {
         self.set_conditions(&new.name, json!([named, add_condition("Registered", "Registered")])).await;
         self.set_conditions(&new.name, json!([add_condition("Initialized", "Initialized")])).await;
         api.delete(paths::CLAIMS, &old).await;
+        self.etcd.delete(self.pods_in(seat).map(|(key, _)| key)).await;
         self.seats.lock()[seat].machine = next;
         self.etcd.put(self.pods_in(seat)).await;
 

@@ -11,7 +11,7 @@ mod verdicts;
 
 use std::{collections::HashMap, time::Instant};
 
-use nodedrift_testkit::{AKS, Api, Cluster, Machine, cloud::Azure, linger, paths};
+use nodedrift_testkit::{AKS, Api, Cluster, Machine, cloud::Azure, linger, name_of, paths};
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 
@@ -37,6 +37,7 @@ pub struct World {
 pub struct Replacements {
     pub handed_over: Vec<Instant>,
     pub done: Vec<Instant>,
+    pub last_seat: Option<usize>,
 }
 
 #[derive(Clone, Default)]
@@ -140,6 +141,17 @@ impl World {
         for claim in claims {
             self.etcd.put(std::iter::once(claim)).await;
         }
+    }
+
+    /// Has one of the seat's applications crash.
+    pub async fn crash(&self, seat: usize) {
+        let pod = self.pods_in(seat).last().expect("the nodes have pods").1;
+        let (namespace, name) = (pod["metadata"]["namespace"].as_str().unwrap_or_default(), name_of(&pod));
+        let mut container = pod["status"]["containerStatuses"][0].clone();
+        (container["restartCount"], container["state"]) =
+            (3.into(), json!({"waiting": {"reason": "CrashLoopBackOff"}}));
+        let status = json!({"status": {"conditions": null, "containerStatuses": [container]}});
+        self.api.patch(&format!("/api/v1/namespaces/{namespace}/pods"), &format!("{name}/status"), status).await;
     }
 
     fn pods_in(&self, seat: usize) -> impl Iterator<Item = (String, Value)> {

@@ -47,7 +47,7 @@ pub fn pod(sample: &Value, nodes: usize, seat: usize, place: usize, node: &str) 
         let labels = json!({"app": app, "pod-template-hash": hash});
         (format!("apps-{namespace}"), "ReplicaSet", format!("{app}-{hash}"), labels)
     };
-    let (mut pod, name) = (sample.clone(), format!("{owner}-{seat}"));
+    let (mut pod, name) = (sample.clone(), format!("{owner}-{node}"));
     let owners = [json!({"apiVersion": "apps/v1", "kind": kind, "name": owner, "uid": owner, "controller": true})];
     pod["metadata"] = json!({"name": name, "namespace": namespace, "labels": labels, "ownerReferences": owners});
     pod["spec"]["nodeName"] = node.into();

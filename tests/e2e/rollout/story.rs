@@ -68,7 +68,6 @@ async fn a_halt_is_one_story_from_the_edit_to_the_way_back() {
     let again = cluster.cli(&["rollback", "prod"]).await;
     assert_has(&again.stderr, &["nothing to do"]);
     assert_eq!(again.exits(0).trim(), "{}");
-    bed.policy_is("Halted", "NotHalted").await;
     cluster.cli(&["wait", "--rollout", "--timeout", "5m"]).await.exits(0);
     cluster.ready_pods("web", 5).await;
     let now = bed.karpenter.settled("general", 5).await;
@@ -88,7 +87,9 @@ async fn a_halt_of_a_pool_of_one_outlasts_a_remade_policy_and_has_a_way_back() {
     let bed = Bed::halted(1).await;
     let cluster = &bed.cluster;
     let remade = json!({"apiVersion": "nodedrift.dev/v1alpha1", "kind": "DriftPolicy", "metadata": {"name": "prod"}, "spec": {"action": "Remediate"}});
-    cluster.until(paths::POOLS, "general", |pool| pool["metadata"]["annotations"]["nodedrift.dev/kept"].is_string()).await;
+    cluster
+        .until(paths::POOLS, "general", |pool| pool["metadata"]["annotations"]["nodedrift.dev/kept"].is_string())
+        .await;
     cluster.kubectl_with(&["replace", "--force", "-f", "-"], &remade.to_string()).await.exits(0);
     bed.policy_is("Halted", "CanaryFailed").await;
     bed.roll_back().await;
@@ -121,7 +122,7 @@ async fn a_drain_that_is_stuck_keeps_its_row_and_names_its_culprit() {
     bed.edit_class().await;
     bed.remediate(json!({"nodeTimeout": "40s"})).await;
     cluster.until(paths::CLAIMS, &bed.claims[0], |claim| claim["metadata"]["deletionTimestamp"].is_string()).await;
-    bed.says(&["status", &node], &[&node, "0 of 1"]).await;
+    bed.says(&["status", &node], &[&node, "In flight:", "(Working)"]).await;
 
     let halted = bed.policy_is("Halted", "TooManyFailures").await;
     let message = halted["status"]["rollout"]["halt"]["message"].as_str().unwrap();

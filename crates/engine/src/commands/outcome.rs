@@ -3,9 +3,10 @@
 
 use std::collections::BTreeSet;
 
-use nodedrift_api::{Claim, Text, ledger::Halt, policy::DriftPolicyStatus};
+use nodedrift_api::{Text, ledger::Halt, policy::DriftPolicyStatus};
 
-use crate::observe::{ControllerConfigMap, Feed, Snapshot};
+use super::outlook::Outlook;
+use crate::observe::Feed;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum RolloutOutcome {
@@ -16,26 +17,16 @@ pub enum RolloutOutcome {
     Failed(String),
 }
 
-/// The policy whose rollout would cure the claim. That of hosts which no policy selects has an empty name.
-pub fn policy_name(snapshot: &Snapshot, claim: &Claim) -> Option<Text> {
-    match snapshot.policies_for(&claim.meta.labels).next() {
-        Some(policy) => Some(policy.meta.name.clone()),
-        None => (!snapshot.karpenter_in_charge(claim)).then(Text::default),
-    }
-}
-
-pub fn of(snapshot: &Snapshot, names: &BTreeSet<Text>) -> RolloutOutcome {
-    let mut outcome = if snapshot.is_known(&Feed::Policies) {
+pub fn of(outlook: &Outlook, names: &BTreeSet<Text>) -> RolloutOutcome {
+    let mut outcome = if outlook.snapshot.is_known(&Feed::Policies) {
         RolloutOutcome::Finished
     } else {
         RolloutOutcome::Unfinished("DriftPolicies cannot be read".to_owned())
     };
-    let lone_hosts = snapshot.config_map.as_ref().map(ControllerConfigMap::lone_hosts);
-    let policies = snapshot.policies.iter().chain(&lone_hosts);
-    for policy in policies.filter(|policy| names.contains(&policy.meta.name)) {
+    for policy in outlook.policies().filter(|policy| names.contains(&policy.meta.name)) {
         let (name, ledger) = (policy.title(), &policy.status.rollout);
         let is_current = policy.is_implicit() || policy.status.observed_generation == policy.meta.generation;
-        if let Some(Halt { reason, message, .. }) = ledger.halt.as_ref().filter(|_| policy.new_resume().is_none()) {
+        if let Some(Halt { reason, message, .. }) = outlook.halt(policy) {
             return RolloutOutcome::Failed(format!("{name} has halted ({reason}): {message}"));
         }
         if is_current && let Some(problem) = invalidity(&policy.status) {

@@ -4,7 +4,10 @@
 use std::collections::BTreeMap;
 
 use jiff::Timestamp;
-use nodedrift_api::{Claim, ledger::Slot};
+use nodedrift_api::{
+    Claim, Text,
+    ledger::{Halt, Slot},
+};
 
 use crate::{
     decide::Judgements,
@@ -31,6 +34,14 @@ pub enum Turn<'a> {
     Unknown,
 }
 
+/// The policy whose rollout would cure the claim. That of hosts which no policy selects has an empty name.
+pub fn policy_name(snapshot: &Snapshot, claim: &Claim) -> Option<Text> {
+    match snapshot.policies_for(&claim.meta.labels).next() {
+        Some(policy) => Some(policy.meta.name.clone()),
+        None => (!snapshot.karpenter_in_charge(claim)).then(Text::default),
+    }
+}
+
 impl<'a> Outlook<'a> {
     /// Pods that the snapshot lacks block nothing.
     pub fn new(snapshot: &'a Snapshot, judgements: &Judgements, now: Timestamp) -> Self {
@@ -44,7 +55,7 @@ impl<'a> Outlook<'a> {
     }
 
     pub fn policy_of(&self, claim: &Claim) -> Option<&Policy> {
-        let name = super::outcome::policy_name(self.snapshot, claim)?;
+        let name = policy_name(self.snapshot, claim)?;
         self.policies().find(|policy| policy.meta.name == name)
     }
 
@@ -65,6 +76,13 @@ impl<'a> Outlook<'a> {
     /// The policy's nodes by why they wait, as [`Self::turn`] says of each. The controller's count stands in if we cannot tell.
     pub fn waiting(&'a self, policy: &'a Policy) -> &'a BTreeMap<String, usize> {
         &self.plan.statuses.get(&policy.meta.name).unwrap_or(&policy.status).waiting
+    }
+
+    /// The policy's halt, unless the controller is about to lift it, because it has been resumed or its change undone.
+    pub fn halt(&self, policy: &'a Policy) -> Option<&'a Halt> {
+        let next = self.plan.statuses.get(&policy.meta.name);
+        let stands = next.map_or(policy.new_resume().is_none(), |next| next.rollout.halt.is_some());
+        policy.status.rollout.halt.as_ref().filter(|_| stands)
     }
 
     /// Whether it was launched from a change that has halted.

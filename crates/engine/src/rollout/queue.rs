@@ -196,7 +196,8 @@ pub(super) fn fill(run: &mut Run, sides: &Sides, mut candidates: Candidates, wai
         let consolidates = fleet.pool(pool).is_some_and(|pool| pool.consolidation != Consolidation::Off);
         let is_held = |claim| fleet.snapshot.node_of(claim).is_some_and(|node| Hold::of(node) == Hold::Ours);
         queue.make_contiguous().sort_by_cached_key(|&Candidate { claim, haste, is_preparing, .. }| {
-            let is_spare = (consolidates && is_held(claim) && fleet.is_empty(claim)) || health::serves_nothing(fleet, claim);
+            let is_spare =
+                (consolidates && is_held(claim) && fleet.is_empty(claim)) || health::serves_nothing(fleet, claim);
             (haste, !is_preparing && !is_spare, claim.meta.created)
         });
     }
@@ -231,7 +232,8 @@ pub(super) fn fill(run: &mut Run, sides: &Sides, mut candidates: Candidates, wai
 /// take them all.
 fn next_pool(ledger: &Ledger, room: &Room, candidates: &Candidates) -> Option<String> {
     let waiting = ledger.changes.iter().filter_map(|it| Some((it, candidates.get(&it.what.pool)?.front()?.haste)));
-    let first = waiting.min_by_key(|&(it, haste)| (haste, it.yielded, it.passed, room.pools[&it.what.pool].slots, &it.what.pool));
+    let first = waiting
+        .min_by_key(|&(it, haste)| (haste, it.yielded, it.passed, room.pools[&it.what.pool].slots, &it.what.pool));
     first.map(|(change, _)| change.what.pool.clone())
 }
 

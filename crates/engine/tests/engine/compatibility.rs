@@ -7,7 +7,7 @@ use std::path::PathBuf;
 
 use nodedrift_api::{
     Claim, GroupKind,
-    ledger::{Ledger, Pause},
+    ledger::{Halt, Ledger, Pause},
     names,
 };
 use nodedrift_engine::{
@@ -31,7 +31,7 @@ use crate::{
     hosts::{answer, hosts},
     profiles::spec_of,
     providers::pool_hash,
-    rollout::karpenter::Karpenter,
+    rollout::{fleets::state, karpenter::Karpenter},
     world::{
         AKS, ALIBABA, ALIBABA_CLOUDPILOT, CLUSTER_API, EC2, EKS_AUTO, GCE, HCLOUD, HOST, IBM, Kind, OCI, OCI_ZOOM,
         POOL, TOY, World, feed,
@@ -224,8 +224,10 @@ fn what_every_release_stored_decodes_whole() {
     for world in stored_worlds() {
         let (snapshot, json) = (&world.snapshot, |text: &str| text.parse::<Value>().unwrap());
         for policy in &snapshot.policies {
-            let stored = &world.get(Feed::Policies, &policy.meta.name)["status"];
-            assert_eq!((&json!(policy.status), &*policy.problems), (stored, &[][..]));
+            let mut stored = world.get(Feed::Policies, &policy.meta.name)["status"].clone();
+            // Evidence has taken the place of this count.
+            stored.pointer_mut("/rollout/progress").and_then(Value::as_object_mut).map(|it| it.remove("soaked"));
+            assert_eq!((json!(policy.status), &*policy.problems), (stored, &[][..]));
         }
         if let Some(stored) = world.get(Feed::ConfigMap, "nodedrift")["data"]["hostRollout"].as_str() {
             assert_eq!(json!(ledgers(&world).last()), json(stored));
@@ -286,7 +288,9 @@ fn what_every_release_stored_disturbs_no_node() {
         let (before, stored) = (world.snapshot.clone(), ledgers(&world));
         world.roll();
         for (old, new) in stored.iter().zip(ledgers(&world)) {
-            assert_eq!((&old.halt, &old.failed), (&new.halt, &new.failed));
+            // The migration finds a halt's pool.
+            let halt = |ledger: &Ledger| ledger.halt.clone().map(|halt| Halt { pool: String::new(), ..halt });
+            assert_eq!((halt(old), &old.failed), (halt(&new), &new.failed));
             // Each node in progress carries on where it was.
             for slot in &old.slots {
                 assert!(new.slots.iter().any(|now| (now.id(), now.phase) == (slot.id(), slot.phase)), "{slot:?}");
@@ -314,5 +318,35 @@ fn no_node_that_the_first_release_stamped_without_a_profile_drifts_under_one() {
         assert_eq!(claim.annotation(names::CLASS_HASH_VERSION), Some("v1-2512cce3"));
         assert_ne!(&*class.hash_version, "v1-2512cce3");
         assert_eq!([world.reason(name), world.lasting(name).reason().to_owned()], ["InSync"; 2], "{}", claim.class);
+    }
+}
+
+#[test]
+fn a_rollout_of_the_second_release_carries_on_from_each_phase() {
+    let stored: Vec<Value> = serde_json::from_slice(&std::fs::read(golden("0.2.0-rollouts.json")).unwrap()).unwrap();
+    // How many more nodes start within 100 seconds, and within ten minutes. The soak is five minutes.
+    let expected = [
+        ("requested", 1, 3, "Idle"),
+        ("working", 0, 2, "Idle"),
+        ("soaking", 0, 2, "Idle"),
+        ("rolling", 1, 1, "Idle"),
+        ("awaiting approval", 0, 0, "AwaitingApproval"),
+        ("approved unseen", 2, 2, "Idle"),
+        ("approved", 2, 2, "Idle"),
+        ("halted", 0, 0, "Halted"),
+    ];
+    for (phase, soon, later, end) in expected {
+        let mut world = open(stored.iter().find(|it| it["phase"] == phase).unwrap());
+        let mut karpenter = Karpenter::resumed(&world);
+        karpenter.run(&mut world, 100);
+        let started = karpenter.started.len();
+        karpenter.run(&mut world, if phase == "soaking" { 100 } else { 500 });
+        assert_eq!((started, karpenter.started.len(), &*state(&world, "Progressing").0), (soon, later, end), "{phase}");
+        assert_eq!(world.ledger().history.len(), 1, "{phase}");
+        if phase == "halted" {
+            Karpenter::edit_pool(&mut world, "a", 0);
+            karpenter.run(&mut world, 100);
+            assert_eq!((&*karpenter.started[0], &*state(&world, "InSync").0), ("a-4", "InSync"));
+        }
     }
 }

@@ -10,8 +10,9 @@ use nodedrift_engine::{
     commands::{
         advice,
         outcome::{self, RolloutOutcome},
+        outlook::policy_name,
     },
-    decide::Status,
+    decide::{Judgements, Status},
     observe::{Feed, Snapshot},
 };
 
@@ -58,9 +59,10 @@ pub async fn run(args: Args, connection: &Connection) -> Result<()> {
         let is_selected = |claim: &&Claim| args.selection.names.is_empty() || named.contains(&claim.meta.name);
         let claims: Vec<_> = snapshot.claims.values().filter(is_selected).collect();
         // A policy still counts once the claims that led us to it have been replaced.
-        policies.extend(claims.iter().filter_map(|claim| outcome::policy_name(snapshot, claim)));
-        let outcome = outcome::of(snapshot, &policies);
-        let (done, total, mut line) = progress(&session, &claims);
+        policies.extend(claims.iter().filter_map(|claim| policy_name(snapshot, claim)));
+        let judgements = session.judge();
+        let outcome = outcome::of(&session.outlook(&judgements), &policies);
+        let (done, total, mut line) = progress(&session, &judgements, &claims);
         match &outcome {
             RolloutOutcome::Failed(cause) if args.rollout => {
                 bar.inspect(ProgressBar::abandon);
@@ -107,8 +109,7 @@ fn policies_at_rest(snapshot: &Snapshot, names: &BTreeSet<Text>) -> Vec<String> 
     lines.collect()
 }
 
-fn progress(session: &Session, claims: &[&Claim]) -> (usize, usize, String) {
-    let judgements = session.judge();
+fn progress(session: &Session, judgements: &Judgements, claims: &[&Claim]) -> (usize, usize, String) {
     let status = |claim: &Claim| {
         let status = judgements.get(&claim.meta.name)?.verdict.status();
         Some(if status == Status::InSync && session.is_about_to_change(claim) { Status::Unknown } else { status })

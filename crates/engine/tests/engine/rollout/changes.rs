@@ -19,7 +19,8 @@ fn for_pool(pool: &str) -> Value {
 
 #[test]
 fn the_status_names_the_change_its_phase_and_its_step() {
-    let (mut world, mut karpenter) = edited(3, &json!({"steps": [{"nodes": 1, "soak": "1m"}, {"nodes": 2, "soak": "1m"}]}));
+    let (mut world, mut karpenter) =
+        edited(3, &json!({"steps": [{"nodes": 1, "soak": "1m"}, {"nodes": 2, "soak": "1m"}]}));
     let mut seen = Vec::new();
     for _ in 0..40 {
         karpenter.run(&mut world, 10);
@@ -64,7 +65,8 @@ fn a_good_pools_canary_does_not_release_a_bad_pool() {
 
 /// `prod` has the pool `a`, and comes a minute after `staging`, which has `b`.
 fn staged() -> (World, Karpenter) {
-    let (mut world, karpenter) = governed(&[("a", 1), ("b", 1)], &json!({"after": [{"policy": "staging", "soak": "1m"}]}));
+    let (mut world, karpenter) =
+        governed(&[("a", 1), ("b", 1)], &json!({"after": [{"policy": "staging", "soak": "1m"}]}));
     world.policy(&for_pool("a"));
     world.merge(Feed::Policies, "staging", &json!({"spec": for_pool("b")}));
     world.roll();

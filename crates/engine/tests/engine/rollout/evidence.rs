@@ -301,3 +301,16 @@ fn a_launch_that_finds_no_capacity_blocks_the_node_and_halts_nothing() {
     karpenter.no_capacity.clear();
     assert_completes(&mut world, &mut karpenter);
 }
+
+#[test]
+fn a_new_node_that_never_registers_is_named_and_is_the_changes_fault() {
+    let (mut world, mut karpenter) = edited(2, &json!({"nodeTimeout": "1m"}));
+    karpenter.sick = true;
+    karpenter.run(&mut world, 30);
+    world.delete(Feed::Nodes, "a-3");
+    assert_halts_for(
+        &mut world,
+        &mut karpenter,
+        "its replacement a-3 has not registered as a Node; `nodedrift rollback",
+    );
+}

@@ -126,6 +126,14 @@ impl Karpenter {
         (world, karpenter)
     }
 
+    /// For a [`Self::fleet`] that was stored, in which the newest claim replaces any that is leaving.
+    pub fn resumed(world: &World) -> Self {
+        let names = world.names(&Feed::Claims);
+        let leaving = names.iter().filter(|name| has(world.get(Feed::Claims, name), "DisruptionReason"));
+        let replacing = leaving.map(|name| (name.clone(), names[names.len() - 1..].to_vec())).collect();
+        Self { replacing, launched: 50, ..Self::fleet(&[]).1 }
+    }
+
     /// An edit that Karpenter finds by itself. The value 0 undoes them all.
     pub fn edit_pool(world: &mut World, pool: &str, value: u32) {
         let template = json!({"metadata": (value > 0).then(|| json!({"labels": {"edit": value.to_string()}}))});
@@ -160,7 +168,11 @@ impl Karpenter {
             let claim = world.get(Feed::Claims, &name);
             let drifted = claim["metadata"]["annotations"][HASH]
                 != world.get(feed(POOL), pool_of(&name))["metadata"]["annotations"][HASH];
-            let is_providers = claim["status"]["conditions"].as_array().unwrap().iter().any(|it| it["reason"] == "SubnetDrift" && it["type"] == "Drifted");
+            let is_providers = claim["status"]["conditions"]
+                .as_array()
+                .unwrap()
+                .iter()
+                .any(|it| it["reason"] == "SubnetDrift" && it["type"] == "Drifted");
             if drifted != has(claim, "Drifted") && !is_providers {
                 world.set_condition(&name, "Drifted", drifted.then_some("NodePoolDrifted"));
             }
@@ -186,7 +198,9 @@ impl Karpenter {
                 } else if world.get(Feed::Claims, &old)["metadata"]["deletionTimestamp"].is_null() {
                     world.merge(Feed::Claims, &old, &json!({"metadata": {"deletionTimestamp": world.now}}));
                 }
-            } else if new.iter().any(|new| world.get(Feed::Claims, new).is_null()) || !(self.sick || self.boot.is_positive()) {
+            } else if new.iter().any(|new| world.get(Feed::Claims, new).is_null())
+                || !(self.sick || self.boot.is_positive())
+            {
                 // It gives up on a replacement that never comes up.
                 for new in &new {
                     remove(world, new);

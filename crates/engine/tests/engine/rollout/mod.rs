@@ -7,7 +7,7 @@ mod consolidation;
 mod defaults;
 mod doubts;
 mod evidence;
-mod fleets;
+pub mod fleets;
 mod gate;
 mod health;
 pub mod karpenter;

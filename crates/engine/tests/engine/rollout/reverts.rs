@@ -89,7 +89,8 @@ fn where_the_crashing_pod_uses_up_its_budget_the_command_that_frees_it_is_given(
     world.workload.budgets.push(pod_budget("web", "web", 0));
     undo(&mut world);
     karpenter.run(&mut world, 60);
-    let command = r#"kubectl patch pdb web -n shop --type=merge -p '{"spec":{"unhealthyPodEvictionPolicy":"AlwaysAllow"}}'"#;
+    let command =
+        r#"kubectl patch pdb web -n shop --type=merge -p '{"spec":{"unhealthyPodEvictionPolicy":"AlwaysAllow"}}'"#;
     assert_eq!(world.roll().waits[&"a-4".into()].remedy.as_deref(), Some(command));
     world.workload.budgets[0]["spec"]["unhealthyPodEvictionPolicy"] = "AlwaysAllow".into();
     assert_turned_back(&mut world, &mut karpenter);

@@ -61,7 +61,7 @@ pub async fn run(connection: &Connection) -> Result<ExitCode> {
             }
         }
     }
-    if let RolloutOutcome::Failed(cause) = outcome::of(snapshot, &[Text::default()].into()) {
+    if let RolloutOutcome::Failed(cause) = outcome::of(&session.outlook(&session.judge()), &[Text::default()].into()) {
         report.fail(&cause);
     }
     match snapshot.unclaimed_nodes().len() {

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use nodedrift_api::{Claim, Node, Text, ledger::Phase};
 use nodedrift_engine::{
     commands::{
-        outcome::policy_name,
+        outlook::policy_name,
         outlook::{Outlook, Turn},
         overview::Overview,
     },

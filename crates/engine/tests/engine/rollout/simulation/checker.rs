@@ -80,7 +80,11 @@ impl Checker {
         if has_pods && !self.proven.contains(&tried) {
             let trials = self.trials.entry(tried).or_default();
             *trials += 1;
-            require(*trials <= 1 + self.excuses, Promise::Evidence, started(&format!("as trial {trials} of its build")))?;
+            require(
+                *trials <= 1 + self.excuses,
+                Promise::Evidence,
+                started(&format!("as trial {trials} of its build")),
+            )?;
         }
         Ok(())
     }

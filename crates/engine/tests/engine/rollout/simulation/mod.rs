@@ -54,7 +54,8 @@ impl History {
         let mut rng = Rng::with_seed(seed);
         let mut site = Site::new([rng.usize(2..=4), rng.usize(1..=2)]);
         let (mut checker, is_slow) = (Checker::default(), rng.u8(..3) == 0);
-        (checker.max_unavailable, checker.soak) = (rng.usize(1..=3), SignedDuration::from_mins(if is_slow { 10 } else { 1 }));
+        (checker.max_unavailable, checker.soak) =
+            (rng.usize(1..=3), SignedDuration::from_mins(if is_slow { 10 } else { 1 }));
         if is_slow {
             site.karpenter.boot = SignedDuration::from_mins(rng.i64(2..=6));
             site.karpenter.drain = SignedDuration::from_mins(rng.i64(5..=60));
@@ -62,7 +63,8 @@ impl History {
         site.world.skew = SignedDuration::from_secs([0, 0, -15, 15][rng.usize(..4)]);
         (site.is_shared, site.eviction) = (rng.bool(), rng.bool().then_some("IfHealthyBudget"));
 
-        let soak = if fault == Some(Fault::SkipsTheSoak) { "0s".to_owned() } else { format!("{}s", checker.soak.as_secs()) };
+        let soak =
+            if fault == Some(Fault::SkipsTheSoak) { "0s".to_owned() } else { format!("{}s", checker.soak.as_secs()) };
         let most = checker.max_unavailable + usize::from(fault == Some(Fault::TakesTooMany));
         let mut rollout = json!({"maxUnavailable": most, "steps": [{"nodes": 1, "soak": soak}, {"nodes": "60%"}]});
         if rng.bool() {
@@ -71,10 +73,14 @@ impl History {
         let mut specs = BTreeMap::from([("prod", json!({"action": "Remediate", "rollout": rollout}))]);
         if rng.bool() {
             let selector = json!({"matchLabels": {"karpenter.sh/nodepool": "b"}});
-            specs.insert("other", json!({"action": "Remediate", "rollout": rollout, "selector": selector, "priority": 1}));
+            specs.insert(
+                "other",
+                json!({"action": "Remediate", "rollout": rollout, "selector": selector, "priority": 1}),
+            );
         }
         checker.policies = [("a", "prod"), ("b", if specs.len() > 1 { "other" } else { "prod" })].into();
-        let mut history = Self { rng, site, checker, fault, specs, edits: 0, turns: 0, interruptions: 0, log: Vec::new() };
+        let mut history =
+            Self { rng, site, checker, fault, specs, edits: 0, turns: 0, interruptions: 0, log: Vec::new() };
         history.sync_policies();
         history
     }
@@ -95,7 +101,10 @@ impl History {
         site.settle();
         if fault == Some(Fault::ImaginesCrashes) {
             for node in site.machines.iter().filter(|(_, it)| it.build != (0, 0)).map(|(name, _)| name) {
-                site.world.workload.pods.insert(node.clone(), vec![pod_in(&site.workload(node), "crash-loop", site.world.now)]);
+                site.world
+                    .workload
+                    .pods
+                    .insert(node.clone(), vec![pod_in(&site.workload(node), "crash-loop", site.world.now)]);
             }
         }
         let is_sent = |write: &Write| match fault {
@@ -113,7 +122,10 @@ impl History {
         let started = site.karpenter.disrupt(&mut site.world);
         site.settle();
         let events = std::mem::take(&mut site.world.events);
-        events.into_iter().filter(|event| !event.starts_with("InSync") && !event.contains(", expected ")).for_each(|event| self.note(event));
+        events
+            .into_iter()
+            .filter(|event| !event.starts_with("InSync") && !event.contains(", expected "))
+            .for_each(|event| self.note(event));
         for claim in started {
             self.note(format!("Karpenter starts on {claim}, for {:?}", self.site.karpenter.replacing[&claim]));
             self.checker.check_start(&self.site, &claim)?;
@@ -152,7 +164,8 @@ impl History {
             4 => drop(karpenter.launch(&mut site.world, pool, "0")),
             5 | 6 => site.world.start(),
             7..=11 if site.world.late.is_none() => {
-                site.world.late = rng.choice([Feed::Claims, Feed::Nodes, Feed::Pods, Feed::Policies, feed(POOL), feed(AKS)]);
+                site.world.late =
+                    rng.choice([Feed::Claims, Feed::Nodes, Feed::Pods, Feed::Policies, feed(POOL), feed(AKS)]);
             }
             12 => self.begin_outage(),
             13 => self.set_pause(Some("prod")),
@@ -244,7 +257,11 @@ impl History {
 
     fn bad_round(&mut self) -> Verdict {
         let (before, edit) = (self.site.builds.clone(), self.edit());
-        let harms = [("crash-loop", SignedDuration::ZERO), ("crash-loop", self.checker.soak / 2), ("sysctl-forbidden", SignedDuration::ZERO)];
+        let harms = [
+            ("crash-loop", SignedDuration::ZERO),
+            ("crash-loop", self.checker.soak / 2),
+            ("sysctl-forbidden", SignedDuration::ZERO),
+        ];
         self.site.bad.insert(edit, harms[self.rng.usize(..harms.len())]);
         self.note(format!("it is bad: {:?}", self.site.bad[&edit]));
         self.until(|history| !history.checker.halted.is_empty() || history.is_done())?;
@@ -290,8 +307,9 @@ fn a_rollout_keeps_its_promises() {
     for seed in first..first + rounds {
         let mut history = History::new(seed, None);
         if let Err((promise, how)) = history.run() {
-            let statuses: Vec<_> = history.specs.keys().map(|name| history.site.world.get(Feed::Policies, name)).collect();
-            println!("seed {seed} breaks {promise:?}: {how}\n{}\n{}", history.log.join("\n"), json!(statuses));
+            let statuses: Vec<_> =
+                history.specs.keys().map(|name| history.site.world.get(Feed::Policies, name)).collect();
+            panic!("seed {seed} breaks {promise:?}: {how}\n{}\n{}", history.log.join("\n"), json!(statuses));
         }
         replaced += history.site.karpenter.started.len() as u64;
     }

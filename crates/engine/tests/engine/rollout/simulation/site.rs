@@ -88,7 +88,10 @@ impl Site {
             (_, Some(end)) => {
                 let exit = json!({"terminated": {"reason": "Error", "finishedAt": end}});
                 let container = json!({"restartCount": 4, "lastState": exit});
-                pod(&name, &json!({"status": {"conditions": [condition("Ready", "", end)], "containerStatuses": [container]}}))
+                pod(
+                    &name,
+                    &json!({"status": {"conditions": [condition("Ready", "", end)], "containerStatuses": [container]}}),
+                )
             }
             _ => pod_in(&name, "running", since),
         };
@@ -106,7 +109,8 @@ impl Site {
                 let is_idle = std::mem::take(&mut self.next_is_idle);
                 Machine { build: self.builds[pool_of(&name)], serves: None, is_idle, outage: None }
             });
-            let awaits_pods = |(old, new): (&String, &Vec<_>)| new.contains(&name) && !karpenter.draining.contains_key(old);
+            let awaits_pods =
+                |(old, new): (&String, &Vec<_>)| new.contains(&name) && !karpenter.draining.contains_key(old);
             if has(self.world.get(Feed::Claims, &name), "Initialized")
                 && !machine.is_idle
                 && !karpenter.replacing.iter().any(awaits_pods)
@@ -114,7 +118,8 @@ impl Site {
                 machine.serves.get_or_insert(self.world.now);
             }
         }
-        let pods = self.machines.iter().map(|(name, machine)| (name.clone(), Vec::from_iter(self.pod_on(name, machine))));
+        let pods =
+            self.machines.iter().map(|(name, machine)| (name.clone(), Vec::from_iter(self.pod_on(name, machine))));
         self.world.workload.pods = pods.collect();
         let workloads: BTreeSet<_> = self.machines.keys().map(|node| self.workload(node)).collect();
         self.world.workload.budgets = workloads.iter().filter_map(|name| self.budget_of(name)).collect();
@@ -130,6 +135,7 @@ impl Site {
 
     /// Whether every node is in service, and runs what its pool launches.
     pub fn is_in_sync(&self) -> bool {
-        self.karpenter.replacing.is_empty() && self.machines.iter().all(|(name, it)| it.build == self.builds[pool_of(name)])
+        self.karpenter.replacing.is_empty()
+            && self.machines.iter().all(|(name, it)| it.build == self.builds[pool_of(name)])
     }
 }
