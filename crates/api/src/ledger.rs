@@ -50,9 +50,9 @@ pub struct Ledger {
     /// The value of the `nodedrift.dev/resumed` annotation that was last acted on.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub resumed: Option<String>,
-    /// The time of the last halt whose change was undone. A copy of that halt no longer counts.
+    /// The last halt whose change was undone.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub undone: Option<Timestamp>,
+    pub undone: Option<Undone>,
     /// Recently cured nodes, watched for the same drift coming back.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub cured: Vec<Cured>,
@@ -80,10 +80,24 @@ impl Ledger {
         self.changes.iter_mut().find(|change| change.what.pool == pool)
     }
 
+    /// Whether it has ended this halt, of which a copy may be left.
+    pub fn has_undone(&self, halt: &Halt) -> bool {
+        self.undone.as_ref().is_some_and(|undone| undone.at == halt.at)
+    }
+
     /// Whether a change that halted is being undone.
     pub fn is_reverting(&self) -> bool {
         self.changes.iter().any(|change| change.direction == Direction::Back)
     }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
+#[serde(default)]
+pub struct Undone {
+    /// When it halted.
+    pub at: Timestamp,
+    /// Those of the changes that were undone. One that comes back halts at once.
+    pub goals: Vec<String>,
 }
 
 /// Tells a pool's new claims from those that were there before. Creation times are compared only with each other.

@@ -9,6 +9,7 @@ pub(crate) enum HaltReason {
     TooManyFailures,
     ReplacementDrifted,
     RepairFailed,
+    ChangeReturned,
     /// On a node that was already done.
     WorkloadFailed,
     HealthCheckFailed,

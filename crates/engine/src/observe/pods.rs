@@ -28,13 +28,10 @@ pub(crate) struct Workload {
     pub pods: Vec<Arc<Pod>>,
     /// Of those that have neither finished nor are being deleted.
     pub ready: usize,
-    pub unready: usize,
 }
 
-impl Workload {
-    fn tally(&mut self, pod: &Pod) -> Option<&mut usize> {
-        pod.is_active().then_some(if pod.ready_since.is_some() { &mut self.ready } else { &mut self.unready })
-    }
+fn is_ready(pod: &Pod) -> bool {
+    pod.is_active() && pod.ready_since.is_some()
 }
 
 #[derive(Clone, Debug, Default)]
@@ -75,7 +72,7 @@ impl Pods {
         let pod = Arc::new(pod);
         if let Some(name) = workload_of(&pod) {
             let workload = self.by_workload.entry(name).or_default();
-            workload.tally(&pod).into_iter().for_each(|count| *count += 1);
+            workload.ready += usize::from(is_ready(&pod));
             workload.pods.push(pod.clone());
         }
         self.by_node.entry(place_of(&pod).clone()).or_default().push(pod);
@@ -87,7 +84,7 @@ impl Pods {
         let Some(old) = self.take(place_of(pod), pod).or_else(|| self.take(&Text::default(), pod)) else { return };
         let Some(name) = workload_of(&old) else { return };
         let Some(workload) = self.by_workload.get_mut(&name) else { return };
-        workload.tally(&old).into_iter().for_each(|count| *count -= 1);
+        workload.ready -= usize::from(is_ready(&old));
         workload.pods.retain(|other| !Arc::ptr_eq(other, &old));
         if workload.pods.is_empty() {
             self.by_workload.remove(&name);

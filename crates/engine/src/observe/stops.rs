@@ -139,8 +139,7 @@ pub(crate) fn stoppable(snapshot: &Snapshot) -> impl Iterator<Item = (Target, &M
 /// The halt that the policy's annotation holds, unless it has been resumed or undone since.
 pub(crate) fn copied_halt(Policy { meta, status, .. }: &Policy) -> Option<Halt> {
     let HaltCopy { halt, resumed } = meta.annotations.json(names::HALTED)?;
-    (resumed.as_deref() == meta.annotations.get(names::RESUMED) && status.rollout.undone != Some(halt.at))
-        .then_some(halt)
+    (resumed.as_deref() == meta.annotations.get(names::RESUMED) && !status.rollout.has_undone(&halt)).then_some(halt)
 }
 
 /// The policy's halt, unless somebody has resumed it, whether or not the controller has caught up with either.

@@ -58,6 +58,7 @@ pub(super) struct Terms<'r, 'a> {
     change: Option<&'r Change>,
     /// Why the policy starts nothing, and then why others stop the pool.
     stops: Vec<Wait>,
+    kept: Vec<Wait>,
     successors: HashSet<&'r str>,
     /// Why the policies in `after` hold it up.
     order: LazyCell<Option<Wait>, Box<dyn FnOnce() -> Option<Wait> + 'r>>,
@@ -82,7 +83,8 @@ impl<'r, 'a> Terms<'r, 'a> {
         let slots = ledger.slots.iter().filter(|slot| slot.pool == pool);
         let forward = change.filter(|change| change.direction != Direction::Back);
         Self {
-            stops: scope.closed_with(ledger).into_iter().chain(keepers).chain(kept).collect(),
+            stops: scope.closed_with(ledger).into_iter().chain(keepers).collect(),
+            kept: kept.collect(),
             successors: slots.filter_map(|slot| slot.successor.as_deref()).collect(),
             order: LazyCell::new(Box::new(move || after::obstacle(fleet, scope, ledger, forward?))),
             fleet,
@@ -105,8 +107,12 @@ impl<'r, 'a> Terms<'r, 'a> {
             .selecting(claim)
             .filter(|peer| !peer.is(scope))
             .flat_map(|peer| peer.pause.iter().chain(&peer.window).map(|wait| anothers(peer, wait, "also selects it")));
-        let mut stops = self.stops.iter().cloned().chain(peers);
-        stops.find(|wait| haste == Haste::None || !wait.reason.is_about_timing()).map_or(Ok(()), Err)?;
+        let mut stops = self.stops.iter().cloned().chain(peers).chain(self.kept.iter().cloned());
+        // The nodes that are being turned back may be what sets a query off.
+        let is_back = self.change.is_some_and(|change| change.direction == Direction::Back);
+        let is_waived =
+            |it: WaitReason| if haste == Haste::None { is_back && it.is_about_health() } else { it.is_about_timing() };
+        stops.find(|wait| !is_waived(wait.reason)).map_or(Ok(()), Err)?;
         if has_failed {
             return WaitReason::Failed.because("it failed before; `nodedrift resume` tries it again");
         }

@@ -7,11 +7,10 @@ use std::{
 };
 
 use foldhash::HashSet;
-use jiff::SignedDuration;
 use nodedrift_api::{
     Claim, ClassRef,
     change::{Build, Change, Difference, Direction},
-    ledger::{Ledger, PoolRecord},
+    ledger::{Culprit, Ledger, PoolRecord, Undone},
     names,
     policy::Action,
     progress::{Outcome, Progress},
@@ -26,7 +25,7 @@ use crate::{
         Check, Finding, Template,
         checks::image::{self, Next},
     },
-    observe::{ClassState, Comparison, Policy},
+    observe::{ClassState, Comparison, HaltReason, Policy},
     value::{FieldPath, Reason, Version, digest},
     write::EventReason,
 };
@@ -34,8 +33,6 @@ use crate::{
 /// Tells a goal from those of earlier releases.
 pub(super) const GOAL_PREFIX: &str = "3-";
 const MOST_FIELDS: usize = 10;
-/// How long a pool that is done stays part of a rollout that goes on, so that a late crash there still stops it.
-const AFTERMATH: SignedDuration = SignedDuration::from_hours(1);
 
 /// What a launch in one pool gives now.
 pub(super) struct Aim {
@@ -139,14 +136,19 @@ pub(super) fn remaining<'a>(fleet: &Fleet<'a>, scope: &Scope<'a>, ledger: &Ledge
     claims.filter(|claim| to_cure(fleet, scope.policy, &change.tolerated, claim).next().is_some()).copied().collect()
 }
 
+/// Of its class and its pool.
+fn revisions_of(fleet: &Fleet, claim: &Claim) -> [Option<String>; 2] {
+    [Template::Class, Template::Pool].map(|template| {
+        let history = fleet.snapshot.classes.get(&template.of(claim)?)?;
+        Some(template.run_by(fleet.snapshot, claim, history).to_string())
+    })
+}
+
 /// What most of these nodes run. Where they do not differ from `to`, it says what `to` says.
 fn run_by(fleet: &Fleet, policy: &Policy, claims: &[&Claim], to: &Build) -> Option<Build> {
     let (snapshot, mut counts) = (fleet.snapshot, BTreeMap::<_, usize>::new());
     for claim in claims {
-        let revision = |template: Template| {
-            Some(template.run_by(snapshot, claim, snapshot.classes.get(&template.of(claim)?)?).to_string())
-        };
-        *counts.entry([Template::Class, Template::Pool].map(revision)).or_default() += 1;
+        *counts.entry(revisions_of(fleet, claim)).or_default() += 1;
     }
     let ([node_class, node_pool], _) = counts.into_iter().max_by_key(|(_, nodes)| *nodes)?;
     let with = |check| {
@@ -175,9 +177,14 @@ pub(super) fn begin(fleet: &Fleet, scope: &Scope, pool: &str, earlier: Option<&C
     };
     let old: Vec<_> = scope.drifted_in(pool).iter().copied().filter(is_old).collect();
     let from = run_by(fleet, policy, &old, &to).or_else(|| Some(earlier?.what.from.clone()))?;
-    // Where we can see the difference, a node that is in sync and younger than the old ones was launched from `to`.
-    let before = if earlier.is_none() && from != to { &*old } else { fleet.claims_in(pool) };
-    let newest_at_start = before.iter().map(|claim| claim.meta.created).max().unwrap_or_default();
+    // Of the nodes that there are already, only an edit tells which were launched from `to`.
+    let is_edit = earlier.is_none() && (&from.node_class, &from.node_pool) != (&to.node_class, &to.node_pool);
+    let is_from_to = |claim: &Claim| {
+        let runs = revisions_of(fleet, claim).map(Option::unwrap_or_default);
+        is_edit && !fleet.is_drifted(claim) && (&runs[0], &runs[1]) == (&to.node_class, &to.node_pool)
+    };
+    let before = fleet.claims_in(pool).iter().filter(|claim| !is_from_to(claim));
+    let newest_at_start = before.map(|claim| claim.meta.created).max().unwrap_or_default();
     let claims = PoolRecord { newest_at_start, ..earlier.map(|earlier| earlier.claims.clone()).unwrap_or_default() };
     Some(Change { what: difference(fleet, policy, pool, from, to), goal, bad, claims, ..Change::default() })
 }
@@ -202,7 +209,9 @@ pub(super) fn is_undone(fleet: &Fleet, policy: Option<&Policy>, change: &Change)
             && build.images.iter().all(is_offered)
             && build.kubernetes_version == now.kubernetes_version
     };
-    let is_new = |claim: &&&Claim| claim.meta.created > change.claims.newest_at_start && !claim.is_leaving();
+    let is_new = |claim: &&&Claim| {
+        claim.meta.created > change.claims.newest_at_start && claim.is_launched() && !claim.is_leaving()
+    };
     let mut new = fleet.claims_in(pool).iter().filter(is_new).peekable();
     // What a revert came from is the change that halted.
     change.direction == Direction::Forward
@@ -231,22 +240,13 @@ fn recall_halt(run: &mut Run) -> bool {
 
 /// Ends a halt whose change is undone, or that somebody has resumed.
 pub(super) fn settle_halt(run: &mut Run) {
-    let (fleet, scope, policy) = (run.fleet, run.scope, run.scope.policy);
+    let (fleet, policy) = (run.fleet, run.scope.policy);
     if recall_halt(run) {
         return;
     }
     let halted = run.ledger.halt.as_ref().and_then(|halt| run.ledger.change(&halt.pool));
     if halted.is_some_and(|change| is_undone(fleet, Some(policy), change)) {
-        for change in run.ledger.changes.iter_mut().filter(|change| is_undone(fleet, Some(policy), change)) {
-            let Some(back) = begin(fleet, scope, &change.what.pool, Some(change)) else { continue };
-            let what = difference(fleet, policy, &change.what.pool, change.what.to.clone(), back.what.to.clone());
-            *change = Change { what, direction: Direction::Back, ..back };
-        }
-        run.ledger.undone = run.ledger.halt.as_ref().map(|halt| halt.at);
-        run.lift(Outcome::Reverted);
-        (run.ledger.completed, run.ledger.seconds_spent) = (0, 0);
-        start_again(run);
-        run.tell(EventReason::Reverting, "the change that halted is undone, so the nodes that run it are turned back");
+        turn_back(run);
     }
     let Some(token) = policy.new_resume() else { return };
     run.ledger.resumed = Some(token.to_owned());
@@ -257,9 +257,43 @@ pub(super) fn settle_halt(run: &mut Run) {
     // Whoever resumes accepts the workloads as they are.
     run.ledger.workloads.retain(|_, watched| watched.trouble.is_none());
     if run.ledger.halt.is_some() {
+        run.ledger.undone.iter_mut().for_each(|undone| undone.goals.clear());
         run.lift(Outcome::InProgress);
         run.tell(EventReason::Resumed, format!("the halt is lifted{}", lifted_by(policy)));
     }
+}
+
+/// Lifts the halt, and reverses each change that is undone.
+fn turn_back(run: &mut Run) {
+    let (fleet, scope, policy, mut goals) = (run.fleet, run.scope, run.scope.policy, Vec::new());
+    for change in run.ledger.changes.iter_mut().filter(|change| is_undone(fleet, Some(policy), change)) {
+        let Some(back) = begin(fleet, scope, &change.what.pool, Some(change)) else { continue };
+        let what = difference(fleet, policy, &change.what.pool, change.what.to.clone(), back.what.to.clone());
+        goals.push(std::mem::replace(change, Change { what, direction: Direction::Back, ..back }).goal);
+    }
+    run.ledger.undone = run.ledger.halt.as_ref().map(|halt| Undone { at: halt.at, goals });
+    run.lift(Outcome::Reverted);
+    (run.ledger.completed, run.ledger.seconds_spent) = (0, 0);
+    start_again(run);
+    run.tell(EventReason::Reverting, "the change that halted is undone, so the nodes that run it are turned back");
+
+    let still_runs = |bad: &&String| fleet.snapshot.claim(bad).is_some_and(|claim| !fleet.is_drifted(claim));
+    let mut others = run.ledger.changes.iter().filter(|change| change.direction == Direction::Forward);
+    if let Some((pool, bad)) =
+        others.find_map(|it| Some((it.what.pool.clone(), it.bad.iter().find(still_runs)?.clone())))
+    {
+        let cause = format!("{bad} has failed too, on a change that is not undone");
+        run.halt(HaltReason::WorkloadFailed, &pool, Culprit::Change, &cause);
+    }
+}
+
+/// A sync that brings back a change which was undone must not cost another node.
+fn halt_if_returned(run: &mut Run) {
+    let Some(Undone { at, goals }) = &run.ledger.undone else { return };
+    let Some(change) = run.ledger.changes.iter().find(|change| goals.contains(&change.goal)) else { return };
+    let (pool, cause) =
+        (change.what.pool.clone(), format!("the change that halted at {at:.0} and was undone has come back"));
+    run.halt(HaltReason::ChangeReturned, &pool, Culprit::Change, &format!("{cause}, as it does if it is still in Git"));
 }
 
 /// ` by USER`, as far as the last `nodedrift resume` says.
@@ -278,10 +312,16 @@ pub(super) fn track(run: &mut Run) {
         let (left, slots) = (remaining(fleet, scope, &run.ledger, change), run.ledger.slots.iter());
         let nodes = change.done + left.len() + slots.filter(|slot| slot.goal == change.goal).count();
         let has_moved = || goal_now(fleet, scope.policy, change).is_some_and(|goal| goal != change.goal);
+        let skips_steps = nodes > change.nodes && would_skip_steps(run, change, &left);
         if run.ledger.halt.is_none()
-            && (has_moved() || (nodes > change.nodes && would_skip_steps(run, change, &left)))
+            && (skips_steps || has_moved())
             && let Some(next) = begin(fleet, scope, &change.what.pool, Some(change))
         {
+            // A provider looks its subnets up again some time after the edit is undone.
+            if change.direction == Direction::Back && !skips_steps && next.what.to == change.what.to {
+                run.ledger.changes[at].goal = next.goal;
+                continue;
+            }
             let left = remaining(fleet, scope, &run.ledger, &next).len();
             is_superseded |= left > 0 || run.ledger.slots.iter().any(|slot| slot.pool == next.what.pool);
             let direction =
@@ -290,7 +330,10 @@ pub(super) fn track(run: &mut Run) {
         } else {
             // The provider may call nodes drifted minutes after their goal has moved.
             is_new |= change.nodes == 0 && nodes > 0;
-            run.ledger.changes[at].nodes = nodes.max(change.nodes);
+            let is_judged =
+                |claim: &&Claim| !claim.is_launched() || claim.meta.deleting || fleet.judgement(claim).is_some();
+            let is_sure = fleet.claims_in(&change.what.pool).iter().all(is_judged);
+            run.ledger.changes[at].nodes = if is_sure { nodes } else { nodes.max(change.nodes) };
         }
     }
     if scope.policy.spec.action == Action::Remediate {
@@ -307,14 +350,17 @@ pub(super) fn track(run: &mut Run) {
     if (is_new || is_superseded) && !run.ledger.changes.is_empty() {
         start_again(run);
     }
+    halt_if_returned(run);
 }
 
 /// Whether nodes that join the change now would go on what others have passed. Those that only grow old may.
 fn would_skip_steps(run: &Run, change: &Change, left: &[&Claim]) -> bool {
     let policy = run.scope.policy;
     let mut findings = left.iter().flat_map(|claim| to_cure(run.fleet, policy, &change.tolerated, claim));
-    (change.passed > 0 || (change.direction == Direction::Back && change.done > 0))
-        && findings.any(|finding| finding.reason != Reason::AgeDrift)
+    match change.direction {
+        Direction::Back => findings.any(|finding| finding.reason == Reason::ManualDrift),
+        _ => change.passed > 0 && findings.any(|finding| finding.reason != Reason::AgeDrift),
+    }
 }
 
 /// Goes back to the first step. No approval carries over.
@@ -329,22 +375,14 @@ fn start_again(run: &mut Run) {
     ledger.progress = Some(Progress { target: digest::short(&(goals, run.fleet.now)), step: 1, ..Progress::default() });
 }
 
-/// Drops the changes that have nothing left to do, and with the last of them ends the rollout.
+/// Ends the rollout once no change has anything left to do. Until then a pool that is done stays part of it, so that a late
+/// crash there still stops it, and undoing the change turns that pool back too.
 pub(super) fn finish(run: &mut Run) {
-    let (fleet, scope) = (run.fleet, run.scope);
-    if run.ledger.halt.is_some() {
-        return;
+    let (fleet, scope, ledger) = (run.fleet, run.scope, &run.ledger);
+    let is_left = |claim: &&Claim| claim.meta.deleting || to_cure(fleet, scope.policy, &[], claim).next().is_some();
+    let has_work = |change: &Change| scope.drifted_in(&change.what.pool).iter().any(is_left);
+    let goes_on = scope.policy.spec.action == Action::Remediate && ledger.changes.iter().any(has_work);
+    if ledger.halt.is_none() && ledger.slots.is_empty() && !goes_on {
+        run.end();
     }
-    let Ledger { changes, slots, .. } = &mut run.ledger;
-    let has_work = |change: &Change| {
-        let is_left = |claim: &&Claim| claim.meta.deleting || to_cure(fleet, scope.policy, &[], claim).next().is_some();
-        slots.iter().any(|slot| slot.pool == change.what.pool)
-            || (scope.policy.spec.action == Action::Remediate
-                && scope.drifted_in(&change.what.pool).iter().any(is_left))
-    };
-    if slots.is_empty() && !changes.iter().any(has_work) {
-        return run.end();
-    }
-    changes
-        .retain(|change| has_work(change) || change.claims.last_ended.is_some_and(|end| fleet.now < end + AFTERMATH));
 }

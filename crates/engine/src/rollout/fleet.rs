@@ -88,7 +88,7 @@ impl<'a> Scope<'a> {
 
     /// Why it starts nothing, if its ledger is this one. What forbids comes before what only sets the pace.
     pub fn closed_with(&self, ledger: &Ledger) -> Option<Wait> {
-        let copied_halt = self.copied_halt.as_ref().filter(|halt| ledger.undone != Some(halt.at));
+        let copied_halt = self.copied_halt.as_ref().filter(|halt| !ledger.has_undone(halt));
         if !self.problems.is_empty() {
             Some(Wait::new(WaitReason::InvalidPolicy, self.problems.join("; ")))
         } else if let Some(halt) = ledger.halt.as_ref().or(copied_halt) {

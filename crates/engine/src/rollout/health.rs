@@ -9,7 +9,7 @@ use nodedrift_api::{
     Claim, Ending, Fault, Node, Pod, Text,
     change::Change,
     ledger::{Ledger, Phase, Slot},
-    names::karpenter,
+    names::{karpenter, kubernetes},
     progress::WatchedWorkload,
 };
 
@@ -145,10 +145,14 @@ struct NewNode<'r> {
     claim: &'r Claim,
     node: &'r Node,
     slot: Option<&'r Slot>,
-    /// A slot's node may come from the change before.
-    is_in_sync: bool,
+    /// A slot's node may come from the change before, and a scale-up's may have an image that did not change.
+    is_sample: bool,
     /// Nothing that happened on it before counts.
     since: Timestamp,
+}
+
+fn is_starting(claim: &Claim) -> bool {
+    claim.pool().is_some() && !claim.is(karpenter::INITIALIZED)
 }
 
 /// Every node that was launched from the change or repaired to it, whatever its labels and whoever asked for it.
@@ -156,6 +160,8 @@ fn new_nodes<'r>(fleet: &Fleet<'r>, scope: &'r Scope, change: &Change) -> Vec<Ne
     let slots = scope.stored.slots.iter().filter(|slot| slot.pool == change.what.pool);
     let slots: HashMap<_, _> =
         slots.filter_map(|slot| Some((&cure::by(slot.method).successor(fleet, slot)?.meta.name, slot))).collect();
+    let architecture = |claim| fleet.snapshot.label(claim, kubernetes::ARCH);
+    let drifted: HashSet<_> = scope.drifted_in(&change.what.pool).iter().map(|claim| architecture(claim)).collect();
     let new = fleet.claims_in(&change.what.pool).iter().filter_map(|&claim| {
         let (name, slot) = (&*claim.meta.name, slots.get(&claim.meta.name).copied());
         let cured = scope.stored.cured.iter().find(|cured| cured.claim == name && cured.goal == change.goal);
@@ -165,9 +171,10 @@ fn new_nodes<'r>(fleet: &Fleet<'r>, scope: &'r Scope, change: &Change) -> Vec<Ne
         let tolerated = slot.map_or(&change.tolerated, |slot| &slot.tolerated);
         let is_in_sync = change::to_cure(fleet, scope.policy, tolerated, claim).next().is_none();
         let is_new = slot.is_some() || (is_in_sync && change.bad.iter().all(|bad| bad != name));
-        let is_in_service = !claim.is_leaving() && (claim.is(karpenter::INITIALIZED) || claim.pool().is_none());
+        let is_in_service = !claim.is_leaving() && !is_starting(claim);
         let node = fleet.snapshot.node_of(claim).filter(|_| is_new && is_in_service)?;
-        Some(NewNode { claim, node, slot, is_in_sync, since })
+        let is_sample = is_in_sync && (slot.is_some() || cured.is_some() || drifted.contains(&architecture(claim)));
+        Some(NewNode { claim, node, slot, is_sample, since })
     });
     new.collect()
 }
@@ -177,8 +184,8 @@ pub(super) struct Sides<'r> {
     /// By the position of the policy, and then of the change.
     changes: Vec<Vec<Vec<NewNode<'r>>>>,
     new: HashSet<&'r Text>,
-    /// They have failed, and count on neither side.
-    bad: HashSet<&'r Text>,
+    /// They have failed, or are still starting.
+    neither: HashSet<&'r Text>,
 }
 
 impl<'r> Sides<'r> {
@@ -186,13 +193,15 @@ impl<'r> Sides<'r> {
         let of_scope = |scope: &'r Scope| scope.stored.changes.iter().map(|it| new_nodes(fleet, scope, it)).collect();
         let changes: Vec<Vec<Vec<_>>> = fleet.scopes.iter().map(of_scope).collect();
         let new: HashSet<_> = changes.iter().flatten().flatten().map(|new| &new.node.meta.name).collect();
-        let bad = fleet.scopes.iter().flat_map(|scope| &scope.stored.changes).flat_map(|change| &change.bad);
-        let bad = bad.filter_map(|bad| Some(&fleet.snapshot.claim(bad)?.node_name)).filter(|it| !new.contains(it));
-        Self { bad: bad.collect(), changes, new }
+        let stored = fleet.scopes.iter().flat_map(|scope| &scope.stored.changes);
+        let bad = stored.clone().flat_map(|change| &change.bad).filter_map(|bad| fleet.snapshot.claim(bad));
+        let starting = stored.flat_map(|change| fleet.claims_in(&change.what.pool)).filter(|it| is_starting(it));
+        let neither = bad.chain(starting.copied()).filter_map(|claim| Some(&fleet.snapshot.node_of(claim)?.meta.name));
+        Self { neither: neither.filter(|it| !new.contains(it)).collect(), changes, new }
     }
 
     fn pods<'p>(&self, workload: &'p Workload) -> impl Iterator<Item = &'p Arc<Pod>> + Clone {
-        workload.pods.iter().filter(|pod| !pod.meta.deleting && !self.bad.contains(place_of(pod)))
+        workload.pods.iter().filter(|pod| !pod.meta.deleting && !self.neither.contains(place_of(pod)))
     }
 
     /// How many of its pods are not Ready, and how many have something worse.
@@ -391,7 +400,7 @@ pub(super) fn judge(run: &mut Run, sides: &Sides, position: usize) -> Health {
         let nodes = fleet.claims_in(&stored.what.pool).iter().filter_map(|claim| fleet.snapshot.node_of(claim));
         tolerate_old_faults(
             change,
-            nodes.clone().filter(|it| !sides.new.contains(&it.meta.name) && !sides.bad.contains(&it.meta.name)),
+            nodes.clone().filter(|it| !sides.new.contains(&it.meta.name) && !sides.neither.contains(&it.meta.name)),
         );
         let is_current = change.goal == stored.goal && change.claims.newest_at_start == stored.claims.newest_at_start;
         let is_suspect = is_current && change.claims.last_ended.is_none_or(|ended| fleet.now < ended + SUSPECT_FOR);
@@ -410,7 +419,7 @@ pub(super) fn judge(run: &mut Run, sides: &Sides, position: usize) -> Health {
                 worst = worst
                     .max(judge.symptom(new, pod).and_then(|symptom| judge.blame(ledger, new, peers, pod, symptom)));
             }
-            let is_proving = || new.is_in_sync && (!needs_pods || runs(new.node, &|pod| is_well(pod, fleet.now)));
+            let is_proving = || new.is_sample && (!needs_pods || runs(new.node, &|pod| is_well(pod, fleet.now)));
             health.insert(
                 new.claim.meta.name.clone(),
                 worst.unwrap_or_else(|| if is_proving() { State::Proving } else { State::Well }),

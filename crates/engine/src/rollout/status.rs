@@ -145,7 +145,10 @@ fn in_sync(status: &DriftPolicyStatus) -> State {
 fn progressing(scope: &Scope, status: &DriftPolicyStatus, waits: &Waits) -> State {
     let idle = status.drifted == 0 && status.in_progress == 0;
     match scope.closed_with(&status.rollout) {
-        Some(wait) if !(wait.reason.is_about_timing() && (idle || status.rollout.slots.iter().any(|it| it.rescue))) => {
+        Some(wait)
+            if !(wait.reason.is_about_timing()
+                && (idle || status.rollout.slots.iter().any(|it| it.rescue || status.rollout.is_reverting()))) =>
+        {
             let pause = scope.pause.as_ref().filter(|_| wait.reason == WaitReason::Halted);
             let pause = pause.map(|pause| format!("; besides, {}", pause.detail)).unwrap_or_default();
             ("False", wait.reason.name(), format!("{}{pause}", wait.detail))

@@ -63,10 +63,15 @@ pub(super) fn gather_evidence(run: &mut Run, health: &Health) {
     for change in ledger.changes.iter_mut().filter(|_| fleet.snapshot.live_pods().is_some()) {
         let state = |claim: &str| health.get(&claim.into());
         change.witness.take_if(|it| !matches!(state(&it.claim), Some(State::Proving | State::Doubtful(_))));
-        if change.witness.is_none() && takes_steps(change) && change.passed < run.scope.policy.steps.len() {
+        // One that is still in doubt when it should have passed makes way for another.
+        let soak = run.scope.policy.steps.get(change.passed).filter(|_| takes_steps(change)).map(|step| step.soak);
+        let stalls =
+            |it: &Witness| state(&it.claim) != Some(&State::Proving) && soak < Some(now.duration_since(it.since));
+        if soak.is_some() && change.witness.as_ref().is_none_or(stalls) {
             let mut claims = fleet.claims_in(&change.what.pool).iter().map(|claim| &claim.meta.name);
             let proving = claims.find(|claim| health.get(claim) == Some(&State::Proving));
-            change.witness = proving.map(|claim| Witness { claim: claim.to_string(), since: now });
+            change.witness =
+                proving.map(|claim| Witness { claim: claim.to_string(), since: now }).or(change.witness.take());
         }
     }
     let soaks = ledger.slots.iter_mut().filter(|slot| slot.phase == Phase::Soaking).map(|slot| &mut slot.since);

@@ -109,7 +109,9 @@ pub(super) fn keep_on_pools(fleet: &Fleet, statuses: &BTreeMap<Text, DriftPolicy
 
 fn kept_by(fleet: &Fleet, scope: &Scope, halted: Option<&Ledger>, pool: &str, old: &[Kept]) -> Option<Kept> {
     let Meta { name, uid, .. } = &scope.policy.meta;
-    let has_found = fleet.gate_keepers(pool).any(|keeper| keeper.is(scope)) || old.iter().any(|kept| kept.uid == *uid);
+    let mut binding = fleet.gate_keepers(pool).chain(fleet.claims_in(pool).iter().flat_map(|it| fleet.selecting(it)));
+    let has_found =
+        (fleet.is_gated(pool) && binding.any(|other| other.is(scope))) || old.iter().any(|kept| kept.uid == *uid);
     let halted = halted.filter(|ledger| ledger.change(pool).is_some());
     let halt = halted.and_then(|ledger| ledger.halt.clone());
     let change = halted.zip(halt.as_ref()).and_then(|(ledger, halt)| ledger.change(&halt.pool).cloned());

@@ -129,6 +129,10 @@ fn a_newer_policy_of_the_same_priority_can_forbid_and_one_of_a_higher_priority_g
         world.edit(AKS, &json!({"maxPods": 2}));
         karpenter.run(&mut world, 200);
         assert!(why(&mut world, "db-2").starts_with(wait), "{wait}: {}", why(&mut world, "db-2"));
+        if wait.starts_with("Paused") {
+            world.delete(Feed::Policies, "db");
+            karpenter.run(&mut world, 100);
+        }
         assert_eq!(karpenter.started.len(), 1 + usize::from(wait.is_empty()), "{wait}");
     }
 }

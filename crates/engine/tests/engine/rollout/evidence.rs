@@ -6,7 +6,7 @@ use nodedrift_engine::observe::Feed;
 use serde_json::{Value, json};
 
 use super::{
-    fleets::{edited, run_on, state, why},
+    fleets::{edited, governed, run_on, state, why},
     karpenter::{Karpenter, remove},
 };
 use crate::{
@@ -313,4 +313,33 @@ fn a_new_node_that_never_registers_is_named_and_is_the_changes_fault() {
         &mut karpenter,
         "its replacement a-3 has not registered as a Node; `nodedrift rollback",
     );
+}
+
+#[test]
+fn a_condition_that_the_canary_boots_with_does_not_excuse_itself() {
+    let (mut world, mut karpenter) = edited(5, &json!({}));
+    karpenter.boot = SignedDuration::from_secs(20);
+    karpenter.run(&mut world, 30);
+    for _ in 0..3 {
+        let status = recorded("node-disk-pressure", world.now);
+        world.merge(Feed::Nodes, "a-6", &json!({"status": status}));
+        karpenter.run(&mut world, 10);
+    }
+    assert_halts_for(&mut world, &mut karpenter, "Node a-6 has DiskPressure=True");
+}
+
+#[test]
+fn a_node_that_the_change_does_not_touch_is_no_evidence() {
+    let (mut world, mut karpenter) = governed(&[("a", 3)], &json!({"maxUnavailable": 3}));
+    world.policy(&json!({"paused": true}));
+    karpenter.launch(&mut world, "a", "0");
+    karpenter.run(&mut world, 10);
+    ["a-1", "a-2", "a-3"].iter().for_each(|node| world.set_kubelet(node, "v1.33.0"));
+    karpenter.run(&mut world, 10);
+    let other = karpenter.launch(&mut world, "a", "0");
+    world.merge(Feed::Claims, &other, &json!({"metadata": {"labels": {"kubernetes.io/arch": "arm64"}}}));
+    karpenter.run(&mut world, 620);
+    world.policy(&json!({"paused": false}));
+    karpenter.run(&mut world, 100);
+    assert_eq!(karpenter.started, ["a-1"]);
 }

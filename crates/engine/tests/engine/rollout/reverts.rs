@@ -13,7 +13,7 @@ use super::{
 };
 use crate::{
     workload::{ailing, pod_budget},
-    world::{POOL, World, feed},
+    world::{AKS, POOL, World, feed},
 };
 
 /// Three nodes, of which `a-1` was lost to `a-4`, where `web` crashes.
@@ -208,4 +208,49 @@ fn undoing_one_pool_does_not_undo_the_halt_of_another() {
     Karpenter::edit_pool(&mut world, "b", 0);
     karpenter.run(&mut world, 100);
     assert_eq!((phase(&world), karpenter.started.len()), (RolloutPhase::Halted, 1));
+}
+
+#[test]
+fn a_pool_that_has_failed_too_keeps_the_rollout_halted_when_the_first_is_undone() {
+    let (mut world, mut karpenter) = governed(&[("a", 2), ("b", 2)], &json!({}));
+    Karpenter::edit_pool(&mut world, "a", 1);
+    Karpenter::edit_pool(&mut world, "b", 1);
+    for node in ["a-5", "b-6"] {
+        run_on(&mut world, node, &[ailing("web", "CrashLoopBackOff")]);
+    }
+    karpenter.run(&mut world, 80);
+    karpenter.launch(&mut world, "b", "0");
+    karpenter.run(&mut world, 20);
+    undo(&mut world);
+    karpenter.run(&mut world, 100);
+    assert_eq!((world.ledger().halt.unwrap().pool, karpenter.started.len()), ("b".to_owned(), 1));
+}
+
+#[test]
+fn a_change_that_a_sync_brings_back_halts_before_it_costs_a_node() {
+    for seconds in [10, 200] {
+        let (mut world, mut karpenter) = halted(&json!({}));
+        undo(&mut world);
+        karpenter.run(&mut world, seconds);
+        Karpenter::edit_pool(&mut world, "a", 1);
+        karpenter.run(&mut world, 100);
+        assert_eq!(state(&world, "Halted").0, "ChangeReturned");
+        assert!(karpenter.started.iter().all(|claim| claim == "a-1" || claim == "a-4"));
+        resume(&mut world, "prod");
+        karpenter.run(&mut world, 60);
+        assert_eq!((phase(&world), karpenter.started.last().unwrap() == "a-4"), (RolloutPhase::Canary, false));
+    }
+}
+
+#[test]
+fn a_query_holds_up_no_node_of_a_revert_even_when_the_provider_is_late() {
+    let (mut world, mut karpenter) = halted(&json!({"health": {"queries": [{"name": "errors", "query": "errors"}]}}));
+    karpenter.launch(&mut world, "a", "0");
+    world.workload.reply = Some(Reply::Series("{}".into()));
+    karpenter.run(&mut world, 10);
+    undo(&mut world);
+    karpenter.run(&mut world, 10);
+    world.merge(feed(AKS), "default", &json!({"status": {"subnets": [{"id": "one"}]}}));
+    karpenter.run(&mut world, 200);
+    assert_eq!((phase(&world), karpenter.started.len()), (RolloutPhase::Done, 3));
 }
