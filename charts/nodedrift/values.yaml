@@ -41,6 +41,11 @@ agent:
 inPlaceRepair:
   enabled: false
 
+# Lets the controller patch NodeClasses and the templates of NodePools, for rollout.onFailure: Rollback.
+# Whoever may do that can run code on new nodes.
+rollback:
+  enabled: false
+
 rbac:
   create: true
   # Adds ValidatingAdmissionPolicies, which narrow the role where RBAC cannot, and refuse an uninstall that leaves a gate.

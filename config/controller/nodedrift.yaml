@@ -27,6 +27,20 @@ metadata:
     app.kubernetes.io/instance: "nodedrift"
     app.kubernetes.io/version: "0.2.0"
 ---
+# The controller fills it. It is made here so that the controller needs no right to create Secrets.
+apiVersion: v1
+kind: Secret
+metadata:
+  name: nodedrift
+  namespace: "nodedrift"
+  labels:
+    app.kubernetes.io/name: nodedrift
+    app.kubernetes.io/instance: "nodedrift"
+    app.kubernetes.io/version: "0.2.0"
+  annotations:
+    # The revisions outlive an uninstall, and need their key. `nodedrift cleanup` removes it.
+    helm.sh/resource-policy: keep
+---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
@@ -84,14 +98,14 @@ rules:
   # For what blocks a node, and how many pods an edit would move.
   - apiGroups: [""]
     resources: [pods]
-    verbs: [list]
+    verbs: [list, watch]
   # Karpenter says there why it cannot disrupt a node.
   - apiGroups: [""]
     resources: [events]
     verbs: [list]
   - apiGroups: [policy]
     resources: [poddisruptionbudgets]
-    verbs: [list]
+    verbs: [list, watch]
   - apiGroups: [""]
     resources: [configmaps]
     resourceNames: [nodedrift]
@@ -241,6 +255,10 @@ rules:
     resources: [configmaps]
     resourceNames: [nodedrift]
     verbs: [list, watch, patch]
+  - apiGroups: [""]
+    resources: [secrets]
+    resourceNames: [nodedrift]
+    verbs: [get, list, watch, patch]
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
     resourceNames: [nodedrift]

@@ -328,6 +328,16 @@ spec:
                     nullable: true
                     pattern: ^([0-9]+(\.[0-9]+)?(ms|s|m|h))+$
                     type: string
+                  onFailure:
+                    description: >-
+                      Rollback has the controller undo a change that halts, once. It needs the
+                      chart's rollback.enabled. Default Halt.
+                    enum:
+                    - Halt
+                    - Rollback
+                    - null
+                    nullable: true
+                    type: string
                   oneZoneAtATime:
                     default: false
                     description: Finishes one zone before it starts on the next.
@@ -991,7 +1001,6 @@ spec:
                     nullable: true
                     properties:
                       after:
-                        default: Binding
                         description: >-
                           Unshown means that a policy in `after` cannot vouch for a change, and Waived
                           that somebody let it go anyway.
@@ -1187,6 +1196,22 @@ spec:
                       - uid
                       type: object
                     type: array
+                  undone:
+                    description: The last halt whose change was undone.
+                    nullable: true
+                    properties:
+                      at:
+                        default: "1970-01-01T00:00:00Z"
+                        description: When it halted.
+                        format: date-time
+                        type: string
+                      goals:
+                        default: []
+                        description: Those of the changes that were undone. One that comes back halts at once.
+                        items:
+                          type: string
+                        type: array
+                    type: object
                   workloads:
                     additionalProperties:
                       description: A workload that ran on a node of this rollout.

@@ -39,6 +39,7 @@ spec:
       - {schedule: "0 2 * * sat", duration: 4h, timeZone: Europe/Berlin}
     nodeTimeout: 30m
     maxFailures: 1
+    onFailure: Halt
     drain: {evictBarePods: false, deleteEmptyDirData: false, forceAfterGracePeriod: false}
   karpenter:
     gate: true

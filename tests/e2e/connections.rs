@@ -39,7 +39,7 @@ async fn a_watch_that_cannot_be_resumed_is_reported_down_however_slowly_it_fails
     let mut config = config(&cluster).await;
     config.cluster_url = format!("https://127.0.0.1:{}", proxy.port).parse().unwrap();
     config.connect_timeout = Some(Duration::from_secs(12));
-    let scope = Scope { namespace: None, once: false, selector: None, node: None };
+    let scope = Scope::default();
     let mut observer = Observer::start(lean_client(config).unwrap(), scope, &Snapshot::default());
     let mut index = Index::default();
     let mut nodes = || {

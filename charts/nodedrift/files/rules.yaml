@@ -49,7 +49,7 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: The rollout of policy "{{ $labels.policy }}" has halted.
-          description: "`kubectl drift status` says why, and `kubectl drift resume` continues. An empty policy name means hosts with no policy."
+          description: "`kubectl drift status` says why, `kubectl drift rollback` shows the way back, and `kubectl drift resume` continues. An empty policy name means hosts with no policy."
       - alert: NodeDriftAwaitingApproval
         expr: max by (policy) (nodedrift_rollout_awaiting_approval) == 1
         for: 4h

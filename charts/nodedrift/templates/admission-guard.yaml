@@ -31,8 +31,10 @@ spec:
         variables.kind != 'NodeClaim' ||
         (request.operation == 'CREATE' ? variables.after : variables.before).spec.nodeClassRef.group == 'nodedrift.dev'
       message: nodedrift may create and delete only the claims of hosts
+    {{- if not (.Values.rollback).enabled }}
     - expression: variables.kind != 'NodePool' || variables.after.spec.template == variables.before.spec.template
       message: nodedrift may not change a NodePool's template
+    {{- end }}
     - expression: variables.kind != 'DriftPolicy' || variables.after.?spec == variables.before.?spec
       message: nodedrift may not change a DriftPolicy's spec
     - expression: variables.kind != 'Lease' || variables.after.metadata.name in ['nodedrift', 'nodedrift-cluster']

@@ -59,6 +59,9 @@ spec:
             {{- if .Values.inPlaceRepair.enabled }}
             - --in-place-repair
             {{- end }}
+            {{- if (.Values.rollback).enabled }}
+            - --rollback
+            {{- end }}
             {{- if .Values.profiles }}
             - --profiles=/etc/nodedrift/profiles
             {{- end }}

@@ -39,7 +39,7 @@ rules:
   - apiGroups: [nodedrift.dev]
     resources: [driftpolicies/status]
     verbs: [patch]
-  {{- include "nodedrift.classRules" (list . "[list, watch]") | trim | nindent 2 }}
+  {{- include "nodedrift.classRules" (list . (ternary "[list, watch, patch]" "[list, watch]" (not (empty (.Values.rollback).enabled)))) | trim | nindent 2 }}
   # For the defaults and list types of NodeClasses.
   - apiGroups: [apiextensions.k8s.io]
     resources: [customresourcedefinitions]
@@ -86,6 +86,10 @@ rules:
     resources: [configmaps]
     resourceNames: [nodedrift]
     verbs: [list, watch, patch]
+  - apiGroups: [""]
+    resources: [secrets]
+    resourceNames: [nodedrift]
+    verbs: [get, list, watch, patch]
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
     resourceNames: [nodedrift]

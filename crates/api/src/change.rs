@@ -6,8 +6,6 @@ use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::ledger::{Blocked, PoolRecord};
-
 /// What a node is made from.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
@@ -92,4 +90,39 @@ pub struct Witness {
     pub claim: String,
     /// Since when it has been seen to do so.
     pub since: Timestamp,
+}
+
+/// Tells a pool's new claims from those that were there before. Creation times are compared only with each other.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct PoolRecord {
+    /// Claims that were created after this were launched from the change.
+    pub newest_at_start: Timestamp,
+    /// When its newest claim was created, as of the last look.
+    pub newest: Timestamp,
+    /// The claims that were created in that second.
+    pub newest_claims: Vec<String>,
+    /// When one of its slots last ended.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub last_ended: Option<Timestamp>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Blocked {
+    /// Why Karpenter did not replace it.
+    pub cause: String,
+    /// Which nodes wait for that.
+    pub applies_to: AppliesTo,
+    /// When it is tried again.
+    pub until: Timestamp,
+    /// A digest of the pool's limits and template. If either changes, it is tried again sooner.
+    pub pool: String,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
+pub enum AppliesTo {
+    #[default]
+    ThisNode,
+    EmptyNodes,
 }

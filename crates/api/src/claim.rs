@@ -106,6 +106,8 @@ pub struct Claim {
     pub image_id: Text,
     /// How long Karpenter drains it before it deletes the pods that are left. Empty if it waits for ever.
     pub termination_grace_period: Text,
+    /// A duration, `Never`, or empty.
+    pub expire_after: Text,
     /// In the object's order: patches address them by position.
     pub conditions: Box<[Condition]>,
     /// Why the object did not decode.
@@ -182,6 +184,7 @@ impl View for Claim {
             node_name: text("nodeName"),
             image_id: text("imageID"),
             termination_grace_period: Text::default(),
+            expire_after: Text::default(),
             conditions: conditions.map(|condition| Condition::deserialize(condition).unwrap_or_default()).collect(),
             defect: Some(cause.into()),
         }
@@ -203,6 +206,8 @@ struct Spec {
     class: ClassRef,
     #[serde(default, rename = "terminationGracePeriod")]
     termination_grace_period: Text,
+    #[serde(default, rename = "expireAfter", deserialize_with = "or_default")]
+    expire_after: Text,
 }
 
 #[derive(Default, Deserialize)]
@@ -227,6 +232,7 @@ impl From<Wire> for Claim {
             meta: metadata,
             class: spec.class,
             termination_grace_period: spec.termination_grace_period,
+            expire_after: spec.expire_after,
             provider_id,
             node_name,
             image_id,

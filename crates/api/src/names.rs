@@ -35,6 +35,8 @@ pub const PROMOTED: &str = "nodedrift.dev/promoted";
 pub const HALTED: &str = "nodedrift.dev/halted";
 pub const STOPPED: &str = "nodedrift.dev/stopped";
 pub const KEPT: &str = "nodedrift.dev/kept";
+/// On a class or a pool: what it was last rolled back from. On a policy: the halt that could not be rolled back.
+pub const ROLLED_BACK: &str = "nodedrift.dev/rolled-back";
 pub const EPOCHS: &str = "nodedrift.dev/epochs";
 
 /// The taint on Nodes that wait their turn.

@@ -204,9 +204,18 @@ pub struct Rollout {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(range(min = 1))]
     pub max_failures: Option<i32>,
+    /// Rollback has the controller undo a change that halts, once. It needs the chart's rollback.enabled. Default Halt.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub on_failure: Option<OnFailure>,
     /// Which pods a drain may take.
     #[serde(default)]
     pub drain: Drain,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
+pub enum OnFailure {
+    Halt,
+    Rollback,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]

@@ -13,6 +13,7 @@ pub fn fingerprint(op: &Op) -> u64 {
     let mut hasher = DefaultHasher::new();
     match op {
         Op::Create(object) => hash(object, &mut hasher),
+        Op::Sensitive(patch) => hash(patch.expose(), &mut hasher),
         Op::Merge(patch) => hash(&json!(patch), &mut hasher),
         Op::Patch(patch) | Op::PatchStatus(patch) => {
             for operation in patch.iter().filter(|operation| operation.path() != "/metadata/resourceVersion") {

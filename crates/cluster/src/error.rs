@@ -39,6 +39,22 @@ impl Error {
         matches!(self, Self::Refused(status) if status.code == 422 && status.message.starts_with("the server rejected"))
     }
 
+    /// Validation and admission may quote the object, so only the fields that they name are kept.
+    pub(crate) fn without_values(self) -> Self {
+        let is_harmless = self.is_rbac_denial() || matches!(self.code(), Some(404 | 409 | 429));
+        match self {
+            Self::Refused(mut status) if !is_harmless => {
+                let causes = status.details.take().into_iter().flat_map(|details| details.causes);
+                let fields: Vec<_> =
+                    causes.map(|cause| cause.field).filter(|field| field.starts_with("spec")).collect();
+                let place = if fields.is_empty() { String::new() } else { format!(" for {}", fields.join(", ")) };
+                status.message = format!("refused{place}, with a message that may quote a sensitive value");
+                Self::Refused(status)
+            }
+            other => other,
+        }
+    }
+
     pub fn retry_after(&self) -> Option<Duration> {
         let Self::Refused(status) = self else { return None };
         Some(Duration::from_secs(status.details.as_ref()?.retry_after_seconds.into())).filter(|wait| !wait.is_zero())

@@ -131,7 +131,7 @@ impl Source {
         let ours =
             || Api::namespaced_with(self.client.clone(), self.scope.namespace.as_deref().unwrap_or_default(), resource);
         let (api, config): (Api<Slim<T>>, _) = match self.feed {
-            Feed::ConfigMap => (ours(), config.fields(&format!("metadata.name={}", names::NODEDRIFT))),
+            Feed::ConfigMap | Feed::Secret => (ours(), config.fields(&format!("metadata.name={}", names::NODEDRIFT))),
             Feed::Revisions => (ours(), config.labels(&format!("{}=revision", names::COMPONENT))),
             Feed::Claims => (
                 Api::all_with(self.client.clone(), resource),

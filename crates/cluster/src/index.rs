@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use nodedrift_api::{ClassRef, GroupKind, Meta, Text};
 use nodedrift_engine::{
     karpenter::blockers::PodBudget,
-    observe::{ControllerConfigMap, Feed, FeedState, Policy, SeenBy, Snapshot},
+    observe::{ControllerConfigMap, Feed, FeedState, Policy, SeenBy, Snapshot, vault::Vault},
 };
 
 use crate::{
@@ -81,21 +81,30 @@ impl Index {
                 observer.want(Feed::Kind(class.group_kind()));
             }
         }
-        if feed == Feed::Revisions
-            && matches!(event, FeedEvent::ListEnded | FeedEvent::NotInstalled | FeedEvent::Down(_))
-        {
-            // An edit is dated against what was stored, so that must be known before the class is seen.
-            let is_whole = !matches!(event, FeedEvent::Down(_));
-            if observer.start_kinds() && is_whole && !self.has_history {
+        let keying = self.snapshot.keying.clone();
+        let touched = self.apply_event(feed, event, now);
+
+        // An edit is dated against what was stored, and sealed with the key. So both must be known before a class is seen.
+        let has_answered = |feed| self.snapshot.feeds.contains_key(feed) || !observer.follows(feed);
+        if has_answered(&Feed::Revisions) && has_answered(&Feed::Secret) {
+            let is_whole = self.snapshot.is_known(&Feed::Revisions);
+            let is_news = (is_whole && !self.has_history) || self.snapshot.keying != keying;
+            self.has_history |= is_whole;
+            if observer.start_kinds() && is_news {
                 self.snapshot.reload_history();
                 observer.resync();
+                return Touched::Everything;
             }
-            self.has_history |= is_whole;
         }
+        touched
+    }
+
+    fn apply_event(&mut self, feed: Feed, event: FeedEvent, now: Timestamp) -> Touched {
         match event {
             FeedEvent::Discovered(served) => {
                 if let Feed::Kind(kind) = feed {
                     self.snapshot.schemas.insert(kind.clone(), served.schema.clone());
+                    self.snapshot.plurals.insert(kind.clone(), served.resource.plural.as_str().into());
                     self.served.insert(kind, *served);
                 }
                 Touched::Nothing
@@ -171,7 +180,9 @@ impl Index {
 
     /// Takes the answer to one of our own writes, which may come before or after its watch event.
     pub fn fold(&mut self, feed: &Feed, object: Object, now: Timestamp) -> Touched {
-        let known = self.meta(feed, &object.meta().name).is_some_and(|ours| ours.uid == object.meta().uid);
+        // Only `apply` can have the classes read again under a new key.
+        let known = *feed != Feed::Secret
+            && self.meta(feed, &object.meta().name).is_some_and(|ours| ours.uid == object.meta().uid);
         // While the feed is down this is our only way to learn that a hand-off is taken back, or a gate shut.
         let seen_by = if self.snapshot.is_live(feed) { SeenBy::Watch } else { SeenBy::List };
         if known { self.put_if_newer(feed, object, seen_by, now) } else { Touched::Nothing }
@@ -235,6 +246,10 @@ impl Index {
             (Object::Other(revision), Feed::Revisions) => {
                 snapshot.put_revision(revision).map_or(Touched::Progress, Touched::Stored)
             }
+            (Object::Other(secret), Feed::Secret) => {
+                snapshot.put_vault(Vault::read(secret));
+                Touched::Progress
+            }
             (Object::Other(config_map), _) => {
                 snapshot.config_map = Some(ControllerConfigMap::read(config_map));
                 Touched::Plan
@@ -259,6 +274,7 @@ impl Index {
             Feed::Policies => snapshot.remove_policy(name).map_or(Touched::Nothing, |_| Touched::Everything),
             Feed::Revisions => snapshot.revisions.remove(name).map_or(Touched::Nothing, |_| Touched::Plan),
             Feed::Pods | Feed::PodBudgets | Feed::Complaints => Touched::Nothing,
+            Feed::Secret => snapshot.vault.take().map_or(Touched::Nothing, |_| Touched::Plan),
             Feed::ConfigMap => snapshot.config_map.take().map_or(Touched::Nothing, |_| Touched::Plan),
         }
     }
@@ -272,6 +288,7 @@ impl Index {
             Feed::Policies => snapshot.policies.iter().map(|policy| &policy.meta).find(|meta| meta.name == *name),
             Feed::Revisions => snapshot.revisions.get(name).map(|stored| &stored.meta),
             Feed::Pods | Feed::PodBudgets | Feed::Complaints => None,
+            Feed::Secret => snapshot.vault.as_ref().map(|vault| &vault.meta),
             Feed::ConfigMap => snapshot.config_map.as_ref().map(|config_map| &config_map.meta),
         }
     }
@@ -285,6 +302,7 @@ impl Index {
             Feed::Policies => snapshot.policies.iter().map(|policy| policy.meta.name.clone()).collect(),
             Feed::Revisions => snapshot.revisions.keys().cloned().collect(),
             Feed::Pods | Feed::PodBudgets | Feed::Complaints => Vec::new(),
+            Feed::Secret => snapshot.vault.iter().map(|vault| vault.meta.name.clone()).collect(),
             Feed::ConfigMap => snapshot.config_map.iter().map(|config_map| config_map.meta.name.clone()).collect(),
         }
     }

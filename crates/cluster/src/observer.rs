@@ -68,6 +68,7 @@ impl Observer {
             tasks,
         };
         let kinds = snapshot.profiles.iter().map(|profile| Feed::Kind(profile.group_kind()));
+        let kinds = observer.scope.secret.then_some(Feed::Secret).into_iter().chain(kinds);
         for feed in
             [Feed::ConfigMap, Feed::Revisions, Feed::Policies, Feed::Claims, Feed::Nodes].into_iter().chain(kinds)
         {
@@ -119,7 +120,7 @@ impl Observer {
 
     /// Returns whether they had been started before.
     pub(crate) fn start_kinds(&self) -> bool {
-        self.kinds.send_replace(true)
+        !self.kinds.send_if_modified(|may| !std::mem::replace(may, true))
     }
 
     /// Drops every connection and lists afresh, for when the network may have swallowed them.
@@ -209,6 +210,7 @@ async fn crds_changed(crds: &mut Crds, feed: &Feed, known: &Generations) -> bool
 async fn attempt(source: &Source, mut crds: Crds) -> Result<bool, Error> {
     let resource = match &source.feed {
         Feed::ConfigMap => resources::config_maps(),
+        Feed::Secret => resources::secrets(),
         Feed::Revisions => resources::revisions(),
         Feed::Policies => resources::policies(),
         Feed::Claims => resources::claims(),

@@ -2,7 +2,7 @@
 
 use k8s_openapi::api::{
     apps::v1::ControllerRevision,
-    core::v1::{ConfigMap, Event, Node, Pod},
+    core::v1::{ConfigMap, Event, Node, Pod, Secret},
     policy::v1::PodDisruptionBudget,
 };
 use kube::core::{ApiResource, DynamicObject, GroupVersionKind, Request, Resource};
@@ -44,6 +44,10 @@ pub fn revisions() -> ApiResource {
 
 pub fn config_maps() -> ApiResource {
     ApiResource::erase::<ConfigMap>(&())
+}
+
+pub fn secrets() -> ApiResource {
+    ApiResource::erase::<Secret>(&())
 }
 
 /// Builds requests whose answers we decode ourselves.

@@ -4,6 +4,8 @@
 pub struct Scope {
     /// Where our ConfigMap and revisions are. `None` where no controller was ever installed.
     pub namespace: Option<String>,
+    /// Also reads our Secret.
+    pub secret: bool,
     /// Lists each feed one time, and does not watch.
     pub once: bool,
     /// Narrows the claims to those that this label selector matches.

@@ -7,7 +7,7 @@ use http::header::{ACCEPT, HeaderValue};
 use kube::{
     Client,
     api::{DeleteParams, EvictParams, Patch, PatchParams, PostParams, Preconditions, ValidationDirective},
-    core::{ApiResource, request},
+    core::{ApiResource, GroupVersionKind, request},
 };
 use nodedrift_api::{GroupKind, names};
 use nodedrift_engine::{
@@ -41,14 +41,17 @@ pub fn feed_of(target: &Target) -> Option<Feed> {
         Target::Pool(_) => Feed::Kind(GroupKind::pool()),
         Target::Policy(_) => Feed::Policies,
         Target::Revision(_) => Feed::Revisions,
+        Target::Class { class, .. } => Feed::Kind(class.group_kind()),
         Target::ConfigMap => Feed::ConfigMap,
+        Target::Secret => Feed::Secret,
         Target::Pod { .. } => return None,
     })
 }
 
-/// Conditions go out by the thousand, and the watch brings each claim back anyway.
+/// Conditions go out by the thousand, a large status is costly to decode, and the watch brings each back anyway.
 pub fn is_left_to_watch(write: &Write) -> bool {
     matches!(write.purpose, Purpose::Condition | Purpose::Contest)
+        || matches!(&write.op, Op::PatchLargeStatus(text) if text.len() > 20_000)
 }
 
 impl Sender {
@@ -61,6 +64,15 @@ impl Sender {
             Target::Policy(name) => (resources::policies(), None, name),
             Target::Revision(name) => (resources::revisions(), Some(&self.namespace), name),
             Target::ConfigMap => (resources::config_maps(), Some(&self.namespace), names::NODEDRIFT),
+            Target::Secret => (resources::secrets(), Some(&self.namespace), names::NODEDRIFT),
+            Target::Class { class, api_version, plural } => {
+                let kind = GroupVersionKind::gvk(
+                    &class.group,
+                    api_version.rsplit('/').next().unwrap_or_default(),
+                    &class.kind,
+                );
+                (ApiResource::from_gvk_with_plural(&kind, plural), None, &class.name)
+            }
             Target::Pod { namespace, name } => (resources::pods(), Some(namespace), name),
         }
     }
@@ -71,13 +83,16 @@ impl Sender {
         if is_left_to_watch(write) {
             ask_for_one_row(&mut request)?;
         }
-        within(TIMEOUT, self.client.request_text(request)).await
+        let answer = within(TIMEOUT, self.client.request_text(request)).await;
+        if matches!(write.op, Op::Sensitive(_)) { answer.map_err(Error::without_values) } else { answer }
     }
 
     fn build(&self, write: &Write) -> Result<HttpRequest, request::Error> {
         let (resource, namespace, name) = self.locate(&write.target);
         let requests = resources::requests(&resource, namespace);
-        let (dry_run, field_manager) = (self.dry_run, Some(names::NODEDRIFT.to_owned()));
+        // A rollback is an edit like any other, and is dated by its manager's time.
+        let manager = if write.purpose == Purpose::Rollback { "nodedrift-rollback" } else { names::NODEDRIFT };
+        let (dry_run, field_manager) = (self.dry_run, Some(manager.to_owned()));
         let post = PostParams { dry_run, field_manager: field_manager.clone() };
         // Nobody reads the warnings of a strict decoding.
         let field_validation = is_left_to_watch(write).then_some(ValidationDirective::Ignore);
@@ -90,6 +105,7 @@ impl Sender {
         match &write.op {
             Op::Create(object) => requests.create(&post, object.to_string().into_bytes()),
             Op::Merge(changes) => requests.patch(name, &patch, &Patch::Merge(changes)),
+            Op::Sensitive(changes) => requests.patch(name, &patch, &Patch::Merge(changes.expose())),
             Op::Patch(changes) => requests.patch(name, &patch, &Patch::<()>::Json(changes.clone())),
             Op::PatchStatus(changes) => {
                 requests.patch_subresource("status", name, &patch, &Patch::<()>::Json(changes.clone()))

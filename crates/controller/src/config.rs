@@ -14,6 +14,7 @@ pub struct Config {
     pub leader_elect: bool,
     pub dry_run: bool,
     pub in_place_repair: bool,
+    pub rollback: bool,
     pub version_poll: Duration,
     pub version_settle: Duration,
     pub cloud_poll: Duration,

@@ -7,6 +7,7 @@ mod act;
 mod config;
 mod decide;
 mod http;
+mod key;
 mod leadership;
 mod metrics;
 mod observe;

@@ -34,6 +34,7 @@ kubernetesVersion:
 image:
   format: Azure
   pin: imageVersion
+  selector: AksVersions
   # `versions.nodeImageVersion` needs no rule: the provider narrows this list to it.
   published:
     list: status.images

@@ -91,6 +91,7 @@ kubernetesVersion:
   fromImage: true
 image:
   format: AMI
+  selector: AmiTerms
   published:
     list: status.amis
     id: id

@@ -41,6 +41,7 @@ providerHash:
   versionAnnotation: karpenter.k8s.gcp/gcenodeclass-hash-version
   ignores: [imageSelectorTerms]
 image:
+  selector: GceTerms
   published:
     list: status.images
     id: sourceImage

@@ -26,6 +26,8 @@ use crate::{clouds::KNOWN, connection::Connection};
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Mode {
     Once,
+    /// Also reads our Secret, which only a rollback of sensitive values does.
+    WithSecret,
     Watch,
 }
 
@@ -113,7 +115,8 @@ impl Session {
         }
         let scope = Scope {
             namespace: namespace.clone(),
-            once: mode == Mode::Once,
+            secret: mode == Mode::WithSecret,
+            once: mode != Mode::Watch,
             selector: selector.map(str::to_owned),
             node: None,
         };

@@ -11,7 +11,7 @@ mod verdicts;
 
 use std::{collections::HashMap, time::Instant};
 
-use nodedrift_testkit::{AKS, Api, Cluster, Machine, cloud::Azure, linger, name_of, paths};
+use nodedrift_testkit::{AKS, Api, Cluster, Machine, cloud::Azure, linger, paths};
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 
@@ -145,13 +145,12 @@ impl World {
 
     /// Has one of the seat's applications crash.
     pub async fn crash(&self, seat: usize) {
-        let pod = self.pods_in(seat).last().expect("the nodes have pods").1;
-        let (namespace, name) = (pod["metadata"]["namespace"].as_str().unwrap_or_default(), name_of(&pod));
-        let mut container = pod["status"]["containerStatuses"][0].clone();
-        (container["restartCount"], container["state"]) =
-            (3.into(), json!({"waiting": {"reason": "CrashLoopBackOff"}}));
-        let status = json!({"status": {"conditions": null, "containerStatuses": [container]}});
-        self.api.patch(&format!("/api/v1/namespaces/{namespace}/pods"), &format!("{name}/status"), status).await;
+        let (key, mut pod) = self.pods_in(seat).last().expect("the nodes have pods");
+        let (status, state) = (&mut pod["status"], json!({"waiting": {"reason": "CrashLoopBackOff"}}));
+        (status["conditions"], status["containerStatuses"][0]["state"]) = (json!([]), state);
+        status["containerStatuses"][0]["restartCount"] = 3.into();
+        self.etcd.delete(std::iter::once(key.clone())).await;
+        self.etcd.put(std::iter::once((key, pod))).await;
     }
 
     fn pods_in(&self, seat: usize) -> impl Iterator<Item = (String, Value)> {

@@ -5,6 +5,7 @@ mod equivalents;
 mod lifecycle;
 mod queue;
 mod refusals;
+mod rollback;
 mod secrets;
 mod writes;
 

@@ -99,21 +99,19 @@ async fn revisions_that_hold_a_secret_are_scrubbed_and_no_node_drifts() {
     cluster.in_sync("new").await;
     cluster.quiet().await;
     controller.stop().await;
-    let names = async || -> Vec<_> {
-        cluster.list(paths::REVISIONS).await.iter().map(|revision| revision["metadata"]["name"].clone()).collect()
-    };
-    let (before, writes) = (names().await, cluster.writes().len());
+    let count = async || cluster.list(paths::REVISIONS).await.len();
+    let (before, verdict) = (count().await, cluster.get(paths::CLAIMS, "new").await["status"].take());
     assert!(stored(&cluster, &[paths::REVISIONS]).await.contains(SECRET));
 
     let controller = cluster.launcher().start().await;
     eventually(async || {
         let text = stored(&cluster, &[paths::REVISIONS, paths::CLAIMS]).await;
-        holds(!text.contains(SECRET) && names().await == before, text)
+        holds(!text.contains(SECRET) && count().await == before, text)
     })
     .await;
     assert_has(&cluster.verdict("old", "True", "NodeClassDrift").await, &["adminPwd changed", "spread"]);
-    let writes = cluster.quiet().await.split_off(writes);
-    assert!(writes.iter().all(|write| write.name != "new"), "{writes:?}");
+    cluster.quiet().await;
+    assert_eq!(cluster.get(paths::CLAIMS, "new").await["status"], verdict);
     assert!(!printed(&cluster, &controller).await.contains(SECRET));
 }
 

@@ -12,6 +12,7 @@ mod karpenter;
 mod outcome;
 mod queries;
 mod replacements;
+mod rollback;
 mod steps;
 mod stops;
 mod story;

@@ -1,15 +1,20 @@
 //! Decides when to plan, and holds the writes that the latest plan wants. A plan looks at every claim, so each is followed
 //! by a rest in proportion to what it took.
 
-use std::{collections::VecDeque, time::Duration};
+use std::{
+    collections::{HashMap, VecDeque},
+    time::Duration,
+};
 
 use jiff::{SignedDuration, Timestamp};
+use nodedrift_cluster::is_left_to_watch;
 use nodedrift_engine::{
     act::{adoption, publish, revisions},
+    commands::rollback,
     decide::Judgements,
     observe::{Feed, Observations, Snapshot},
     rollout::{self, Plan, WaitReason},
-    write::{Purpose, Target, Write},
+    write::{Op, Purpose, Target, Write},
 };
 use tokio::time::Instant;
 
@@ -17,6 +22,9 @@ use tokio::time::Instant;
 const GATHER: Duration = Duration::from_millis(20);
 /// For each claim in the fleet, the head start that an edited class's own claims get over the plan.
 const HEAD_START: Duration = Duration::from_micros(10);
+
+/// For each byte of a status. Every write of a large one costs the API server much.
+const QUIET: Duration = Duration::from_micros(50);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Activity {
@@ -35,6 +43,10 @@ pub(crate) struct Planning {
     pub writes: VecDeque<Write>,
     /// One of them had to give way to another write on its object.
     pub overtaken: bool,
+    /// An edit has come since the last plan.
+    is_outdated: bool,
+    /// Until when a policy's status is written only if something has happened that has an Event.
+    quiet_until: HashMap<Target, Instant>,
     due: Instant,
     /// The soonest that a plan may follow any change, and an edit.
     rested: Instant,
@@ -47,16 +59,33 @@ impl Planning {
     pub fn new() -> Self {
         let now = Instant::now();
         let (writes, head_start, activity) = (VecDeque::new(), Duration::ZERO, Activity::Idle);
-        Self { writes, overtaken: false, due: now, rested: now, rested_for_edits: now, head_start, activity }
+        Self {
+            writes,
+            overtaken: false,
+            is_outdated: false,
+            quiet_until: HashMap::new(),
+            due: now,
+            rested: now,
+            rested_for_edits: now,
+            head_start,
+            activity,
+        }
     }
 
     pub fn soon(&mut self) {
         self.due = self.due.min(self.rested.max(Instant::now() + GATHER));
     }
 
-    /// The policy's status has just been written, so a write of it that still waits could only meet a conflict.
-    pub fn on_ledger_stored(&mut self, policy: &Target) {
-        self.writes.retain(|write| write.target != *policy || write.purpose != Purpose::Ledger);
+    /// A write of the same status that still waits could only meet a conflict.
+    pub fn on_ledger_stored(&mut self, stored: &mut Write) {
+        self.writes.retain(|write| write.target != stored.target || write.purpose != Purpose::Ledger);
+        if !self.is_outdated {
+            stored.then.drain(..).for_each(|write| self.writes.push_front(write));
+        }
+        if let (Op::PatchLargeStatus(text), true) = (&stored.op, is_left_to_watch(stored)) {
+            let bytes = u32::try_from(text.len()).unwrap_or(u32::MAX);
+            self.quiet_until.insert(stored.target.clone(), Instant::now() + QUIET * bytes);
+        }
     }
 
     /// Whether another plan follows within seconds, whatever happens.
@@ -67,6 +96,7 @@ impl Planning {
     /// A policy, pool or class changed, and what the last plan wanted may now be wrong.
     pub fn at_once(&mut self) {
         self.writes.clear();
+        self.is_outdated = true;
         self.due = self.due.min(self.rested_for_edits.max(Instant::now() + self.head_start));
     }
 
@@ -91,12 +121,19 @@ impl Planning {
         let mut plan = rollout::plan(snapshot, judgements, observations, now);
         let upkeep = revisions::upkeep(snapshot, now, linger);
         let published = if snapshot.is_live(&Feed::ConfigMap) { publish(snapshot, namespace) } else { None };
-        self.writes = std::mem::take(&mut plan.writes).into();
+        (self.writes, self.is_outdated) = (std::mem::take(&mut plan.writes).into(), false);
+        self.quiet_until.retain(|_, until| *until > Instant::now());
+        let can_wait = |write: &Write| write.purpose == Purpose::Ledger && write.events.is_empty();
+        let count = self.writes.len();
+        self.writes.retain(|write| !can_wait(write) || !self.quiet_until.contains_key(&write.target));
+        let has_put_off = self.writes.len() < count;
+        self.writes.extend(rollback::automatic(snapshot, judgements, now));
         self.writes.extend(published.into_iter().chain(upkeep.writes).chain(adoption::writes(snapshot)));
         upkeep.forget.iter().for_each(|(class, revision)| snapshot.forget_revision(class, revision));
 
         // Timeouts, soaks and windows pass with no event to tell of it.
-        let in_progress = upkeep.lingering || plan.statuses.values().any(|status| status.in_progress > 0);
+        let in_progress =
+            upkeep.lingering || has_put_off || plan.statuses.values().any(|status| status.in_progress > 0);
         let waiting = plan
             .statuses
             .values()
@@ -119,7 +156,7 @@ impl Planning {
         let (rest, period) = match self.activity {
             Activity::Idle => ((Duration::from_millis(1) * claims).min(second * 10), second * 30),
             Activity::Waiting => ((took * 50).min(second), second * 5),
-            Activity::InProgress => ((took * 16).min(second), second),
+            Activity::InProgress => ((took * 16).min(second * 3 / 4), second),
         };
         (self.rested, self.rested_for_edits) = (now + rest, now + (took * 4).min(second));
         (self.due, self.head_start) = (now + rest.max(period), HEAD_START * claims);

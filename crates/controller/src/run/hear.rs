@@ -118,7 +118,7 @@ impl Controller {
         }
     }
 
-    pub(super) fn on_done(&mut self, Done { write, answer, version }: Done) {
+    pub(super) fn on_done(&mut self, Done { mut write, answer, version }: Done) {
         let is_patch = write.op.is_patch();
         let feed = feed_of(&write.target);
         let claim = if let Target::Claim(name) = &write.target { self.index.snapshot.claims.get(name) } else { None };
@@ -129,9 +129,13 @@ impl Controller {
         };
         let awaits_echo = claim.is_some_and(|claim| self.writer.awaits_echo(claim));
         if answer.is_some() {
-            let uid = object.as_ref().map(Object::meta).or(claim.map(|claim| &claim.meta)).map(|meta| meta.uid.clone());
-            write
-                .events
+            let policies = self.index.snapshot.policies.iter().map(|policy| &policy.meta);
+            let mut known = claim
+                .map(|claim| &claim.meta)
+                .into_iter()
+                .chain(policies.filter(|it| write.target == Target::Policy(it.name.clone())));
+            let uid = object.as_ref().map(Object::meta).or(known.next()).map(|meta| meta.uid.clone());
+            std::mem::take(&mut write.events)
                 .into_iter()
                 .for_each(|event| self.record_event(&write.target, uid.as_ref(), write.purpose, event));
         }
@@ -147,7 +151,7 @@ impl Controller {
         if !matches!(write.purpose, Purpose::Condition | Purpose::Contest | Purpose::Stamp) {
             self.touch(touched);
             if write.purpose == Purpose::Ledger && answer.is_some() {
-                self.planning.on_ledger_stored(&write.target);
+                self.planning.on_ledger_stored(&mut write);
             }
             // Until this has gone out, the user's server-side apply conflicts. So it does not wait for a plan.
             if let (Target::Pool(name), Some(_)) = (&write.target, &answer) {

@@ -52,7 +52,8 @@ pub async fn run(client: Client, config: Config, stop: CancellationToken) -> Res
     let elector = (!config.dry_run).then(|| Elector::new(&client, &config));
     let unopposed = Term { leadership: Leadership::Forever, role: Role::Acts };
     let (elected, terms) = watch::channel(if config.dry_run { unopposed } else { Term::default() });
-    let mut controller = Controller::new(client, config, terms);
+    let keying = crate::key::propose(&client, &config).await;
+    let mut controller = Controller::new(client, config, keying, terms);
     tokio::spawn(http::serve(listener, controller.metrics.clone()));
     if stop.run_until_cancelled(controller.warm_up()).await.is_none() {
         return Ok(());

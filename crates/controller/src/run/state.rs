@@ -6,7 +6,7 @@ use jiff::SignedDuration;
 use kube::Client;
 use nodedrift_cluster::{Index, Observer, Scope, Sender, reads};
 use nodedrift_engine::{
-    observe::{Observations, Settings, Snapshot},
+    observe::{Observations, Settings, Snapshot, vault::Keying},
     value::Version,
 };
 use tokio::{
@@ -72,13 +72,15 @@ pub(super) struct Controller {
 }
 
 impl Controller {
-    pub fn new(client: Client, config: Config, terms: watch::Receiver<Term>) -> Self {
+    pub fn new(client: Client, config: Config, keying: Keying, terms: watch::Receiver<Term>) -> Self {
         let mut snapshot = Snapshot::default();
         snapshot.clouds = clouds::access(&config.readers);
         snapshot.profiles = config.profiles;
+        snapshot.keying = keying;
         snapshot.settings = Settings {
             clouds: snapshot.clouds.access.iter().map(|(cloud, _)| cloud.name.to_owned()).collect(),
             in_place_repair: config.in_place_repair,
+            rollback: config.rollback,
             running_alone: !config.leader_elect,
             ..Settings::default()
         };
@@ -95,7 +97,7 @@ impl Controller {
         Self {
             observer: Observer::start(
                 client.clone(),
-                Scope { namespace: Some(config.namespace.clone()), ..Scope::default() },
+                Scope { namespace: Some(config.namespace.clone()), secret: true, ..Scope::default() },
                 &snapshot,
             ),
             index: Index::new(snapshot),

@@ -46,6 +46,10 @@ impl Controller {
                 _ => {}
             }
         }
+        if is_due(&self.planning) {
+            let resealed = self.index.snapshot.reseal_the_rest();
+            resealed.into_iter().for_each(|class| self.judging.touch(Touched::Class(class)));
+        }
         let snapshot = &self.index.snapshot;
         let changed = self.judging.step(snapshot, self.grace, |claim, judgement| {
             // One with nothing to write would use up a turn of its class, and make the next wait a whole round.
@@ -97,7 +101,7 @@ impl Controller {
             .keep_only(&judgements.values().flat_map(|judgement| &judgement.queries).collect(), &mut snapshot.clouds);
         if !self.planning.is_in_progress() || self.next_gauges <= began {
             self.metrics.set_fleet(Some(FleetGauges::of(snapshot, judgements, &plan, Timestamp::now())));
-            self.next_gauges = began + Duration::from_secs(1);
+            self.next_gauges = began + Duration::from_millis(snapshot.claims.len().max(1_000) as u64);
         }
         self.observations.sightings.keep_only(&plan.gates);
         self.querier.want(&plan.queries, &mut self.observations.answers);

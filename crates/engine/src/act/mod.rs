@@ -5,7 +5,7 @@ pub mod adoption;
 pub mod conditions;
 mod publish;
 pub mod revisions;
-mod scrub;
 pub mod stamp;
+pub mod vault;
 
 pub use publish::publish;

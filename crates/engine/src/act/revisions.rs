@@ -7,12 +7,13 @@ use foldhash::HashSet;
 use jiff::{SignedDuration, Timestamp};
 use nodedrift_api::{ClassRef, Text, names};
 
-use super::scrub;
+use super::{stamp, vault};
 use crate::{
     decide::Template,
+    model::spec::hidden_in,
     observe::{
         ClassHistory, Feed, Snapshot,
-        timeline::{Epoch, spare_name},
+        timeline::{Epoch, Stored},
     },
     value::to_text,
     write::{Op, Purpose, Target, Write},
@@ -52,7 +53,6 @@ pub fn upkeep(snapshot: &Snapshot, now: Timestamp, linger: SignedDuration) -> Up
         let may_collect = snapshot.is_known(&Feed::Claims)
             && snapshot.is_known(&Feed::Kind(class.group_kind()))
             && (!unstamped.contains(class) || history.current.is_none());
-        let has_answered = has_answered(snapshot, class);
         let (mut needed, recent) = needed(history, &stamped, now, linger);
         needed.extend(latest(history));
         for (name, revision) in &history.timeline.revisions {
@@ -68,15 +68,9 @@ pub fn upkeep(snapshot: &Snapshot, now: Timestamp, linger: SignedDuration) -> Up
             let generation = epochs.last().map_or(0, |epoch| epoch.first);
             let is_kept = needed.contains(name) || recent.contains(name) || is_restored || !may_collect;
             match (stored, is_kept) {
-                (None, true) => {
-                    let manifest = scrub::scrubbed(snapshot, revision).manifest(&text, generation);
+                (None, true) if revision.is_sealed() || hidden_in(&revision.spec).is_empty() => {
+                    let manifest = revision.manifest(&text, generation);
                     upkeep.writes.push(Write::new(Purpose::Revision, target, Op::create(&manifest)));
-                }
-                // Until the kind has answered, we lack the schema that says what may stay readable.
-                (Some(stored), true)
-                    if has_answered && let Some(step) = scrub::step(snapshot, stored, &text, generation) =>
-                {
-                    upkeep.writes.push(step);
                 }
                 (Some(stored), true)
                     if !epochs.is_empty() && stored.meta.annotations.get(names::EPOCHS) != Some(&text) =>
@@ -88,23 +82,27 @@ pub fn upkeep(snapshot: &Snapshot, now: Timestamp, linger: SignedDuration) -> Up
                         [(names::EPOCHS, Some(text))],
                     ));
                 }
-                (Some(_), true) => {}
-                (_, false) => match stored.or_else(|| snapshot.revisions.get(&spare_name(name))) {
-                    Some(stored) => upkeep.writes.push(scrub::delete(stored)),
-                    None => upkeep.forget.push((class.clone(), name.clone())),
-                },
+                (_, true) => {}
+                (Some(stored), false) => upkeep.writes.push(delete(stored)),
+                (None, false) => upkeep.forget.push((class.clone(), name.clone())),
             }
         }
     }
+    // A revision that was renamed goes once nothing needs it any more, so that a crash at any point loses nothing.
+    let is_replaced = |stored: &&Stored| {
+        let Some(old) = &stored.revision else { return false };
+        let Some(timeline) = snapshot.classes.get(&old.class).map(|history| &history.timeline) else { return false };
+        let is_safe = |new: &Text| snapshot.revisions.contains_key(new) || !timeline.revisions.contains_key(new);
+        timeline.renamed.get(&old.name).is_some_and(is_safe) && !stamped.contains(&*old.name)
+    };
+    let replaced = snapshot.revisions.values().filter(|_| snapshot.is_known(&Feed::Claims)).filter(is_replaced);
+    upkeep.writes.extend(replaced.map(delete).chain(vault::write(snapshot)).chain(stamp::old_copies(snapshot)));
     upkeep
 }
 
-/// Whether we know all that we will of the class's kind. One with no profile is not read unless a claim names it.
-fn has_answered(snapshot: &Snapshot, class: &ClassRef) -> bool {
-    let kind = class.group_kind();
-    let is_named = || snapshot.claims.values().any(|claim| claim.class.group_kind() == kind);
-    let is_unread = || snapshot.profiles.get(&kind).is_fallback() && snapshot.is_known(&Feed::Claims) && !is_named();
-    snapshot.feeds.contains_key(&Feed::Kind(kind.clone())) || is_unread()
+fn delete(stored: &Stored) -> Write {
+    let target = Target::Revision(stored.meta.name.clone());
+    Write::new(Purpose::Revision, target, Op::Delete { version: stored.meta.version })
 }
 
 /// Those that are kept for going back to.
@@ -121,8 +119,9 @@ fn needed<'a>(
     linger: SignedDuration,
 ) -> (BTreeSet<&'a Text>, BTreeSet<&'a Text>) {
     let history = &history.timeline;
-    let in_use =
-        history.revisions.keys().filter(|name| stamped.contains(&***name)).flat_map(|name| history.readings(name));
+    let in_use = (history.revisions.keys().chain(history.renamed.keys()))
+        .filter(|name| stamped.contains(&***name))
+        .flat_map(|name| history.readings(name));
     let ended = history.epochs.iter().enumerate().filter_map(|(at, epoch)| {
         let end = history.epochs.get(at + 1).map(|next| next.noticed).or(epoch.until)?;
         (now.duration_since(end) < linger).then_some(&epoch.revision)

@@ -71,9 +71,16 @@ fn others(snapshot: &Snapshot) -> impl Iterator<Item = (Write, String)> {
             "remove the copy of the pause or the halt".to_owned(),
         )
     });
+    let marked = snapshot.classes.values().filter_map(|it| it.current.as_ref());
+    let marks = marked.filter(|class| class.meta.annotations.has(names::ROLLED_BACK)).map(|class| {
+        let write =
+            Write::annotate(Purpose::Cleanup, snapshot.target_of(class), &class.meta, [(names::ROLLED_BACK, None)]);
+        (write, "remove the mark of the last rollback".to_owned())
+    });
     let untainted = |node| Some((taint::untaint(node)?, "remove our taint".to_owned()));
     pools
         .chain(copies)
+        .chain(marks)
         .chain(snapshot.nodes.values().filter_map(move |node| untainted(node).or_else(|| of_node(node))))
         .chain(revisions)
 }

@@ -85,6 +85,12 @@ impl<'a> Outlook<'a> {
         policy.status.rollout.halt.as_ref().filter(|_| stands)
     }
 
+    /// Whether the policy has a rollout, or is about to begin one.
+    pub fn has_rollout(&self, policy: &Policy) -> bool {
+        let statuses = [Some(&policy.status), self.plan.statuses.get(&policy.meta.name)].into_iter().flatten();
+        statuses.map(|it| &it.rollout).any(|it| !it.changes.is_empty() || !it.slots.is_empty() || it.halt.is_some())
+    }
+
     /// Whether it was launched from a change that has halted.
     pub fn runs_halted_change(&self, claim: &Claim) -> bool {
         let ledgers = self.policies().map(|policy| &policy.status.rollout);

@@ -108,7 +108,8 @@ impl Template {
     /// The claim's stamp, or else the one that it is about to get.
     pub fn baseline(self, snapshot: &Snapshot, claim: &Claim, history: &ClassHistory) -> Baseline {
         if self.is_stamped(claim) {
-            let revision = claim.annotation(self.revision_key()).unwrap_or_default().into();
+            let revision =
+                history.timeline.name_now(&claim.annotation(self.revision_key()).unwrap_or_default().into()).clone();
             return Baseline { revision, assumed: claim.annotation(self.baseline_key()).is_some() };
         }
         let launch = Launch {

@@ -52,6 +52,12 @@ impl Budget {
         Self { schedule: Some(schedule), duration: Some(ALMOST_A_YEAR.to_owned()), ..Self::for_drift("0") }
     }
 
+    /// The entry that stops consolidation during a halt. Its schedule always holds, and tells it from one of the user's.
+    pub fn freeze() -> Self {
+        let (reasons, schedule) = (Some(vec!["Underutilized".to_owned()]), Some("* * * * *".to_owned()));
+        Self { reasons, schedule, ..Self::deadline(Timestamp::UNIX_EPOCH) }
+    }
+
     pub(super) fn is_deadline(&self) -> bool {
         *self == Self { schedule: self.schedule.clone(), ..Self::deadline(Timestamp::UNIX_EPOCH) }
     }

@@ -20,10 +20,11 @@ pub struct Pool {
     /// The labels that all its claims get.
     pub labels: Labels,
     pub requirements: Vec<Requirement>,
-    /// All but the `deadline`.
+    /// All but the `deadline` and the freeze.
     pub budgets: Vec<Budget>,
     /// Our entry that shuts an open gate, should we die.
     pub(crate) deadline: Option<Budget>,
+    pub(crate) is_frozen: bool,
     pub consolidation: Consolidation,
     pub limits: Value,
     pub headroom: Headroom,
@@ -96,6 +97,7 @@ impl Pool {
         let own_labels = Labels::deserialize(&template["metadata"]["labels"]).unwrap_or_default();
         let live = budgets(&object.spec).unwrap_or_else(|| vec![Budget::standard()]);
         let (mut deadlines, live): (Vec<_>, Vec<_>) = live.into_iter().partition(Budget::is_deadline);
+        let (freezes, live): (Vec<_>, Vec<_>) = live.into_iter().partition(|budget| *budget == Budget::freeze());
         let applied_server_side = object.managers.iter().any(|manager| {
             manager.applies_server_side() && manager.fields["f:spec"]["f:disruption"].get("f:budgets").is_some()
         });
@@ -108,6 +110,7 @@ impl Pool {
             requirements: Vec::deserialize(&template["spec"]["requirements"]).unwrap_or_default(),
             budgets: live,
             deadline: deadlines.pop(),
+            is_frozen: !freezes.is_empty(),
             consolidation: Consolidation::read(&object.spec),
             limits: object.spec["limits"].clone(),
             headroom: Headroom::read(&object.spec, &object.status),

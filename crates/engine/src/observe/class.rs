@@ -1,6 +1,7 @@
-//! A NodeClass or a NodePool as it is now, with its past. Sensitive values are digests from here on.
+//! A NodeClass or a NodePool as it is now, with its past. Sensitive values are tokens from here on.
 
 use std::{
+    borrow::Cow,
     collections::{BTreeSet, HashMap},
     sync::{Arc, Mutex, PoisonError},
 };
@@ -17,11 +18,18 @@ use crate::{
     karpenter::{Pool, provider_hash::ProviderHash},
     model::{
         image::Published,
-        profile::{Live, Profile},
-        spec::{Change, MAX_BYTES, Rules, Schema, hides_more_than_strings, redact},
+        profile::{ImageSelector, Live, Profile},
+        spec::{
+            Change, MAX_BYTES, Rules, Schema, Seal, SpecHash, Values, blinded, hidden_in, hides_more_than_strings,
+            keys_in, redact, revealed,
+        },
     },
-    value::{FieldPath, MissingInput, MissingReason, Version, digest},
+    value::{FieldPath, MissingInput, MissingKind, MissingReason, Version, digest},
 };
+
+const OTHER_API_VERSION: &str = "it was launched under another API version of the class, and fields may have moved";
+const OTHER_KEY: &str =
+    "its sensitive values cannot be compared, since the key is lost or the controller has not seen the last edit";
 
 /// A class or a pool, with its past.
 #[derive(Debug, Default)]
@@ -29,6 +37,12 @@ pub struct ClassHistory {
     /// `None` once it is deleted.
     pub current: Option<ClassState>,
     pub timeline: Timeline,
+    /// The sensitive values of the revisions that this process has seen in force. Only one that has the key keeps them.
+    pub(crate) values: Values,
+    /// Whether each revision hides what today's rules say, with tokens.
+    pub(crate) is_sealed: bool,
+    /// A command keeps an object that has sensitive values, to read it again once the controller has stored its revision.
+    pub(super) sight: Option<Untyped>,
     /// A fleet shares a few revisions, so each comparison is made once per edit, not once per claim.
     comparisons: Mutex<Comparisons>,
 }
@@ -38,11 +52,13 @@ type Comparisons = HashMap<(Text, Vec<FieldPath>), Arc<Comparison>>;
 
 impl Clone for ClassHistory {
     fn clone(&self) -> Self {
-        Self { current: self.current.clone(), timeline: self.timeline.clone(), comparisons: Mutex::default() }
+        let Self { current, timeline, values, is_sealed, sight, .. } = self;
+        let (current, timeline, values, sight) = (current.clone(), timeline.clone(), values.clone(), sight.clone());
+        Self { current, timeline, values, is_sealed: *is_sealed, sight, comparisons: Mutex::default() }
     }
 }
 
-/// A class or a pool as it is now. Sensitive values are already digests.
+/// A class or a pool as it is now. Sensitive values are already tokens.
 #[derive(Clone, Debug)]
 pub struct ClassState {
     pub meta: Meta,
@@ -51,8 +67,12 @@ pub struct ClassState {
     /// Why its spec cannot be used.
     pub defect: Option<MissingInput>,
     pub revision: Arc<Revision>,
-    pub hash: Text,
-    pub hash_version: Text,
+    pub(crate) seal: Seal,
+    /// The spec with plain digests, as releases 0.1.0 and 0.2.0 knew it. `None` if that is the revision's. It is never stored.
+    digested: Option<Value>,
+    pub hash: SpecHash,
+    /// What those releases would have stamped.
+    pub first_hash: SpecHash,
     pub provider_hash: Option<ProviderHash>,
     pub published: Published,
     /// The image IDs in its status, whether or not the provider has refreshed them yet.
@@ -70,14 +90,14 @@ pub struct ClassState {
 #[derive(Debug)]
 pub(crate) struct Comparison {
     pub changes: Vec<Change>,
-    /// They were read in different API versions, so a field on one side only may just have moved.
-    pub ambiguous: bool,
+    /// Why there may be further changes.
+    pub doubt: Option<&'static str>,
     /// The kind has no profile, and one might find that nothing has changed.
     pub may_be_respelled: bool,
     /// Something that the provider hashes was edited, if only in its spelling.
     pub explains_provider_hash: bool,
     /// Of the earlier revision, under today's rules.
-    pub hash: String,
+    pub hash: SpecHash,
     /// The edits that reach a launch: `changes`, and those that other checks or the provider find.
     pub edits: Vec<Change>,
     /// A digest of every field of the earlier revision that some check of ours counts.
@@ -107,6 +127,35 @@ impl ClassState {
         paths
     }
 
+    /// A digest of every field of the spec that some check of ours counts.
+    pub(crate) fn counted(&self, spec: &Value, ignore: &[FieldPath]) -> String {
+        let apart = self.checked_apart(ignore);
+        let values: Vec<_> = apart.iter().map(|path| path.get(spec)).collect();
+        digest::short(&(self.rules(ignore).hash(spec), values))
+    }
+
+    pub(crate) fn digested(&self) -> &Value {
+        self.digested.as_ref().unwrap_or(&self.revision.spec)
+    }
+
+    /// Another spec of this class, as a revision would have it.
+    pub(crate) fn hide(&self, spec: &Value) -> Value {
+        self.seal.apply(&redact(spec, &self.profile, &self.schema))
+    }
+
+    /// Whether the object still has the spec that this is made from.
+    pub fn is_still(&self, object: &Untyped) -> bool {
+        let spec = tracked(&self.revision.class, object);
+        object.meta.uid == self.meta.uid && redact(&spec, &self.profile, &self.schema) == *self.digested()
+    }
+
+    /// What a stamp of this version would be, if that can be told.
+    pub(crate) fn hash_in(&self, version: &str) -> Option<String> {
+        let sealed = if let Seal::Key(key) = &self.seal { Some(self.first_hash.sealed(key)) } else { None };
+        let known = [&self.hash, &self.first_hash].into_iter().chain(&sealed).find(|known| known.version == version);
+        known.map(|known| known.hash.clone())
+    }
+
     /// The text at a path that the profile names.
     pub fn text(&self, path: Option<&FieldPath>) -> Option<String> {
         path?.text(&self.revision.spec)
@@ -127,25 +176,62 @@ impl ClassState {
     }
 }
 
+/// The part of the object's spec that revisions hold.
+pub(super) fn tracked<'a>(class: &ClassRef, object: &'a Untyped) -> Cow<'a, Value> {
+    if class.group_kind() == GroupKind::pool() {
+        Cow::Owned(json!({"template": object.spec["template"]}))
+    } else {
+        Cow::Borrowed(&object.spec)
+    }
+}
+
 impl ClassHistory {
+    /// Gives each revision the form that today's rules would store it in, and with that a new name. One may hold the plain
+    /// digests of an earlier release, or show or hide other values than today's profile does.
+    pub(super) fn reseal(&mut self, (profile, schema): (&Profile, &Schema), seal: &Seal, known: [&Values; 2]) {
+        for old in self.timeline.revisions.values().cloned().collect::<Vec<_>>() {
+            let value_of = |token: &str| known.iter().find_map(|values| values.get(token));
+            let clear = revealed(&seal.apply(&old.spec), value_of);
+            let spec = seal.apply(&redact(&clear, profile, schema));
+            if spec != old.spec {
+                self.values.extend(
+                    seal.values_in(&clear).into_iter().filter(|(_, value)| hidden_in(value.expose()).is_empty()),
+                );
+                self.timeline.rename(&old.name, Revision::new(&old.class, old.served_as.clone(), spec));
+            }
+        }
+        self.is_sealed = true;
+        self.reset();
+    }
+
     /// Takes a new sight of the object, and says whether verdicts may change because of it.
     pub(crate) fn observe(
         &mut self,
         class: &ClassRef,
         object: &Untyped,
         (profile, schema): (Arc<Profile>, Arc<Schema>),
-        seen_by: SeenBy,
-        now: Timestamp,
+        seal_for: impl FnOnce(&Value) -> Option<Seal>,
+        (seen_by, now): (SeenBy, Timestamp),
     ) -> bool {
         let pool = (class.group_kind() == GroupKind::pool()).then(|| Pool::read(object));
-        let spec = if pool.is_some() { &json!({"template": object.spec["template"]}) } else { &object.spec };
-        let (given, mut spec) = (spec, redact(spec, &profile, &schema));
+        let given = tracked(class, object);
+        let digested = redact(&given, &profile, &schema);
         // A claim may have the hash from when those were readable, which is not this one.
-        let hash_version = profile.hash_version() + if hides_more_than_strings(given, &spec) { "-hidden" } else { "" };
+        let version = profile.hash_version() + if hides_more_than_strings(&given, &digested) { "-hidden" } else { "" };
+        let rules = Rules { profile: &profile, schema: &schema, ignore: &[] };
+        let (first_hash, has_secrets) =
+            (SpecHash { version, hash: rules.hash(&digested) }, !hidden_in(&digested).is_empty());
+        let seal = seal_for(&digested);
         let mut defect = object
             .defect
             .as_ref()
             .map(|cause| MissingInput::new(MissingReason::Undecodable, format!("{class} does not decode: {cause}")));
+        if seal.is_none() && has_secrets {
+            let detail = format!("{class} has sensitive values, and the Secret nodedrift has no key to hide them with");
+            defect = Some(MissingInput::new(MissingReason::KeyUnavailable, detail).of_kind(MissingKind::Outage));
+        }
+        let seal = seal.unwrap_or_default();
+        let mut spec = seal.apply(&digested);
         if spec.to_string().len() > MAX_BYTES {
             defect = Some(MissingInput::new(
                 MissingReason::SpecTooLarge,
@@ -162,9 +248,11 @@ impl ClassHistory {
             self.current.as_ref().filter(tags_only).map_or(object.meta.generation, |old| old.tags_only_since);
         let listed = profile.image.published.iter().flat_map(|rule| {
             let entries = rule.list.get(&status).and_then(Value::as_array).into_iter().flatten();
-            entries.filter_map(|entry| rule.id.text(entry))
+            entries.filter_map(|entry| Some((rule.id.text(entry)?, entry["name"].as_str())))
         });
-        let listed_images = listed.collect();
+        let named = listed.clone().filter(|_| profile.image.selector == Some(ImageSelector::AmiTerms));
+        let images = named.filter_map(|(id, name)| Some((id, name?.to_owned()))).collect();
+        let listed_images = listed.map(|(id, _)| id).collect();
         let looked_up = looked_up(&profile, &spec, &object.status);
         let has_published = self.timeline.epochs.iter().any(|epoch| epoch.publishes);
         let published = profile.image.published.as_ref().map_or(Published::Nothing, |rule| {
@@ -176,11 +264,12 @@ impl ClassHistory {
                 has_published,
             )
         });
-        let revision = self.timeline.named_as_before(Revision::new(class, object.api_version.clone(), spec));
+        let revision = Revision::new(class, object.api_version.clone(), spec);
         let current = ClassState {
             meta: object.meta.clone(),
-            hash: Rules { profile: &profile, schema: &schema, ignore: &[] }.hash(&revision.spec).into(),
-            hash_version: hash_version.into(),
+            hash: rules.stamp(&revision.spec),
+            first_hash,
+            digested: has_secrets.then_some(digested),
             revision: self.timeline.shared(Arc::new(revision)),
             provider_hash: profile
                 .provider_hash
@@ -191,6 +280,7 @@ impl ClassHistory {
             listed_images,
             looked_up,
             tags_only_since,
+            seal,
             profile,
             schema,
             defect,
@@ -201,7 +291,17 @@ impl ClassHistory {
         } else {
             let (revision, provider_hash) = (current.revision.clone(), current.provider_hash.clone());
             let publishes = current.published != Published::Nothing;
-            self.timeline.observe(Observation { object, revision, provider_hash, publishes, seen_by, now });
+            self.timeline.observe(Observation { object, revision, provider_hash, publishes, images, seen_by, now });
+        }
+        match &current.seal {
+            Seal::Key(_) if has_secrets || !self.values.is_empty() => {
+                let revisions = self.timeline.revisions.values();
+                let kept: BTreeSet<_> = revisions.flat_map(|revision| hidden_in(&revision.spec)).collect();
+                self.values.extend(current.seal.values_in(&given));
+                self.values.retain(|token, _| kept.contains(&**token));
+            }
+            Seal::Key(_) => {}
+            _ => self.sight = has_secrets.then(|| object.clone()),
         }
         let changed = self.current.as_ref().is_none_or(|old| old.differs(&current) || old.schema != current.schema);
         self.current = Some(current);
@@ -222,24 +322,28 @@ impl ClassHistory {
             return Some(known.clone());
         }
 
-        let old = self.launch_spec(revision)?;
-        let (from, to) = (&old.spec, &current.revision.spec);
-        let mut changes = current.rules(ignore).diff(from, to);
-        let found = changes.len();
+        let (old, ignore) = (self.launch_spec(revision)?, &current.seal.paths(ignore));
+        let (mut from, mut to) = (&old.spec, &current.revision.spec);
+        let (mut changes, mut doubt) = (current.rules(ignore).diff(from, to), None);
+        let (hash, counted) = (current.rules(&[]).stamp(from), current.counted(from, ignore));
+        let blind = (keys_in([from, to]).len() > 1).then(|| [from, to].map(blinded));
+        if let Some([old, new]) = &blind {
+            let sure = current.rules(ignore).diff(old, new);
+            doubt = (sure.len() < changes.len()).then_some(OTHER_KEY);
+            (from, to, changes) = (old, new, sure);
+        }
         if old.served_as != current.revision.served_as {
+            let found = changes.len();
             changes.retain(|change| change.from.is_some() && change.to.is_some());
+            doubt = doubt.or((changes.len() < found).then_some(OTHER_API_VERSION));
         }
         let explains_provider_hash = current.profile.provider_hash.as_ref().is_some_and(|rule| {
             // With no profile and no schema, a respelled or reordered value is an edit too.
             let literal = Rules { profile: &Profile::default(), schema: &Schema::default(), ignore: &rule.ignores };
             !literal.diff(from, to).is_empty()
         });
-        let hash = current.rules(&[]).hash(&redact(from, &current.profile, &current.schema));
         let may_be_respelled = current.profile.is_fallback() && current.rules(ignore).may_be_respelled(from, to);
-        let ambiguous = changes.len() < found;
         let apart = current.checked_apart(ignore);
-        let values: Vec<_> = apart.iter().map(|path| path.get(from)).collect();
-        let counted = digest::short(&(current.rules(ignore).hash(from), values));
         let unhashed = Profile { ignore: Vec::new(), ..Profile::clone(&current.profile) };
         let mut edits = Rules { profile: &unhashed, ..current.rules(ignore) }.diff(from, to);
         edits.retain(|Change { path, .. }| {
@@ -248,7 +352,7 @@ impl ClassHistory {
                 || apart.iter().chain(selectors(&current.profile)).any(covers)
         });
         let comparison =
-            Arc::new(Comparison { changes, ambiguous, may_be_respelled, explains_provider_hash, hash, edits, counted });
+            Arc::new(Comparison { changes, doubt, may_be_respelled, explains_provider_hash, hash, edits, counted });
         comparisons.insert(key, comparison.clone());
         Some(comparison)
     }

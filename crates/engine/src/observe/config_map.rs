@@ -33,6 +33,8 @@ pub struct Settings {
     /// The clouds that it reads.
     pub clouds: Vec<String>,
     pub in_place_repair: bool,
+    /// It may patch classes and the templates of pools.
+    pub rollback: bool,
     /// It runs without a Lease, so this is the only sign of it. Cleared on a clean stop.
     pub running_alone: bool,
     /// Who it is to the API server, so that `doctor` can try its permissions.

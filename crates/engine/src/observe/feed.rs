@@ -7,6 +7,7 @@ use nodedrift_api::GroupKind;
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Feed {
     ConfigMap,
+    Secret,
     Revisions,
     Policies,
     Claims,
@@ -28,6 +29,7 @@ impl fmt::Display for Feed {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         match self {
             Self::ConfigMap => f.write_str("ConfigMap"),
+            Self::Secret => f.write_str("Secret"),
             Self::Revisions => f.write_str("ControllerRevision"),
             Self::Policies => f.write_str("DriftPolicy"),
             Self::Claims => f.write_str("NodeClaim"),

@@ -6,7 +6,7 @@ use nodedrift_api::{
     Meta, Untyped,
     ledger::{Ledger, Pause},
     names,
-    policy::{Action, Canary, DriftPolicySpec, DriftPolicyStatus},
+    policy::{Action, Canary, DriftPolicySpec, DriftPolicyStatus, OnFailure},
 };
 use serde::Deserialize;
 
@@ -194,6 +194,10 @@ impl Policy {
     }
 
     /// Whether it keeps the gate on its pools. Turning a halted policy to `Observe` must not release the bad change.
+    pub(crate) fn rolls_back(&self) -> bool {
+        self.spec.rollout.on_failure == Some(OnFailure::Rollback)
+    }
+
     pub fn gates(&self) -> bool {
         self.spec.karpenter.gate.unwrap_or(self.spec.action == Action::Remediate || self.status.rollout.halt.is_some())
     }

@@ -10,21 +10,23 @@ use nodedrift_api::{
 };
 
 use super::{
-    class::{ClassHistory, ClassState},
+    class::{ClassHistory, ClassState, tracked},
     config_map::{ControllerConfigMap, Settings},
     feed::{Feed, FeedState, SeenBy},
     pods::Pods,
     policy::Policy,
     timeline::Stored,
+    vault::{Keying, Vault},
 };
 use crate::{
     karpenter::{Pool, Release, karpenters_drifted},
     model::{
         cloud::Clouds,
         profile::{Profile, Profiles},
-        spec::Schema,
+        spec::{Schema, Seal, Values, hidden_in},
     },
     value::{MissingInput, MissingKind, MissingReason, ServerVersion},
+    write::Target,
 };
 
 /// Everything that decisions are made from.
@@ -38,6 +40,8 @@ pub struct Snapshot {
     pub karpenter: Release,
     pub clouds: Clouds,
     pub config_map: Option<ControllerConfigMap>,
+    pub vault: Option<Vault>,
+    pub keying: Keying,
     pub claims: BTreeMap<Text, Claim>,
     pub nodes: HashMap<Text, Node>,
     pub pods: Pods,
@@ -49,6 +53,8 @@ pub struct Snapshot {
     pub revisions: BTreeMap<Text, Stored>,
     /// Of each kind's `spec`.
     pub schemas: BTreeMap<GroupKind, Arc<Schema>>,
+    /// The name of each kind's resource.
+    pub plurals: BTreeMap<GroupKind, Text>,
     /// The resource version at which we watched a claim launch, until it is stamped.
     pub launches: HashMap<Text, u64>,
     /// The resource version at which we first saw a claim launched, by a watch or in a list, until it is stamped.
@@ -103,6 +109,26 @@ impl Snapshot {
 
     pub(crate) fn rules_of(&self, kind: &GroupKind) -> (Arc<Profile>, Arc<Schema>) {
         (self.profiles.get(kind).clone(), self.schemas.get(kind).cloned().unwrap_or_default())
+    }
+
+    /// Whether we know all that we will of the kind. One with no profile is not read unless a claim names it.
+    pub(crate) fn has_answered(&self, kind: &GroupKind) -> bool {
+        let is_named = || self.claims.values().any(|claim| claim.class.group_kind() == *kind);
+        let is_unread = || self.profiles.get(kind).is_fallback() && self.is_known(&Feed::Claims) && !is_named();
+        self.is_known(&Feed::Kind(kind.clone())) || is_unread()
+    }
+
+    pub fn has_sensitive_values(&self) -> bool {
+        self.revisions.values().filter_map(|stored| stored.revision.as_ref()).any(|revision| revision.is_sealed())
+    }
+
+    /// What a write to a class or a pool is aimed at.
+    pub fn target_of(&self, class: &ClassState) -> Target {
+        let (api_version, class) = (class.revision.served_as.clone(), class.revision.class.clone());
+        if class.group_kind() == GroupKind::pool() {
+            return Target::Pool(class.name);
+        }
+        Target::Class { plural: self.plurals.get(&class.group_kind()).cloned().unwrap_or_default(), api_version, class }
     }
 
     pub fn current(&self, class: &ClassRef) -> Option<&ClassState> {
@@ -238,9 +264,53 @@ impl Snapshot {
 
     /// Takes a class or a pool.
     pub fn put_class(&mut self, kind: &GroupKind, object: &Untyped, seen_by: SeenBy, now: Timestamp) -> bool {
-        let rules = self.rules_of(kind);
-        let class = kind.named(&object.meta.name);
-        self.classes.entry(class.clone()).or_default().observe(&class, object, rules, seen_by, now)
+        let (rules, class) = (self.rules_of(kind), kind.named(&object.meta.name));
+        let history = self.classes.entry(class.clone()).or_default();
+        history.is_sealed &= history.current.as_ref().is_some_and(|old| old.schema == rules.1);
+        self.reseal(&class, Some(object));
+        let Self { classes, revisions, keying, .. } = self;
+        let history = classes.entry(class.clone()).or_default();
+        let earlier = history.current.as_ref().map(|old| old.seal.clone()).unwrap_or_default();
+        let seal_for = |digested: &serde_json::Value| match keying {
+            Keying::Stored(key) => Some(Seal::Key(key.clone())),
+            Keying::Proposed(_) => None,
+            Keying::Unneeded if hidden_in(digested).is_empty() => Some(earlier),
+            Keying::Unneeded => {
+                let readings = revisions.values().filter_map(|stored| stored.reading_of(&class, &object.meta));
+                let latest = readings.max_by_key(|(noticed, revision)| (*noticed, revision.is_sealed()));
+                Some(latest.map_or(earlier, |(_, stored)| Seal::learn(digested, &stored.spec)))
+            }
+        };
+        history.observe(&class, object, rules, seal_for, (seen_by, now))
+    }
+
+    /// `object` is the class as it is about to be observed.
+    fn reseal(&mut self, class: &ClassRef, object: Option<&Untyped>) {
+        let (Keying::Stored(key), (profile, schema)) = (&self.keying, self.rules_of(&class.group_kind())) else {
+            return;
+        };
+        let Some(history) = self.classes.get_mut(class).filter(|history| !history.is_sealed) else { return };
+        let (seal, none) = (Seal::Key(key.clone()), Values::new());
+        let seen = object.map(|object| seal.values_in(&tracked(class, object))).unwrap_or_default();
+        history.reseal((&profile, &schema), &seal, [&seen, self.vault.as_ref().map_or(&none, |vault| &vault.values)]);
+    }
+
+    /// For the classes that are gone, and for revisions that came after their class. Returns those classes.
+    pub fn reseal_the_rest(&mut self) -> Vec<ClassRef> {
+        let has_key = matches!(self.keying, Keying::Stored(_));
+        let unsealed = self.classes.iter().filter(|(_, history)| has_key && !history.is_sealed).map(|(class, _)| class);
+        // Without the schema, the name of a field could be taken for a secret.
+        let unsealed: Vec<_> = unsealed.filter(|class| self.has_answered(&class.group_kind())).cloned().collect();
+        unsealed.iter().for_each(|class| self.reseal(class, None));
+        unsealed
+    }
+
+    /// If it brings another key, every class must be read again.
+    pub fn put_vault(&mut self, vault: Vault) {
+        if let Some(key) = &vault.key {
+            self.keying = Keying::Stored(key.clone());
+        }
+        self.vault = Some(vault);
     }
 
     pub fn remove_class(&mut self, class: &ClassRef, seen_by: SeenBy, now: Timestamp) {
@@ -266,16 +336,28 @@ impl Snapshot {
     /// Returns the class that it belongs to, if it was not stored before: claims may wait for that.
     pub fn put_revision(&mut self, object: Untyped) -> Option<ClassRef> {
         let mut stored = Stored::read(object);
-        let news = stored.revision.take().and_then(|revision| {
-            let (class, history) = (revision.class.clone(), self.classes.entry(revision.class.clone()).or_default());
-            let is_new = !self.revisions.contains_key(&revision.name);
-            let revision = stored.revision.insert(history.timeline.shared(revision)).clone();
-            history.timeline.adopt(revision, &stored.epochs());
-            history.reset();
-            is_new.then_some(class)
-        });
-        self.revisions.insert(stored.meta.name.clone(), stored);
-        news
+        let Some(revision) = stored.revision.clone() else {
+            self.revisions.insert(stored.meta.name.clone(), stored);
+            return None;
+        };
+        let (class, history) = (revision.class.clone(), self.classes.entry(revision.class.clone()).or_default());
+        // A command made the tokens up, or had none, until the controller stored these.
+        let guess = history.current.as_ref().map(|current| current.revision.name.clone());
+        let guess = guess.filter(|guess| *guess != revision.name && !self.revisions.contains_key(guess));
+        let sight = history.sight.take_if(|sight| guess.is_some() && stored.reading_of(&class, &sight.meta).is_some());
+        let noticed = history.timeline.current().map(|epoch| epoch.noticed).unwrap_or_default();
+        if let Some(guess) = guess.filter(|_| sight.is_some()) {
+            history.timeline.close(None);
+            history.timeline.forget(&guess);
+        }
+        history.is_sealed &= history.timeline.revisions.contains_key(history.timeline.name_now(&revision.name));
+        let revision = stored.revision.insert(history.timeline.shared(revision)).clone();
+        history.timeline.adopt(revision, &stored.epochs());
+        history.reset();
+        let is_new = self.revisions.insert(stored.meta.name.clone(), stored).is_none();
+        let is_read_again =
+            sight.is_some_and(|sight| self.put_class(&class.group_kind(), &sight, SeenBy::List, noticed));
+        (is_new || is_read_again).then_some(class)
     }
 
     /// Starts every history again from the stored revisions. The classes must then be listed afresh.

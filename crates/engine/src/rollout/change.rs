@@ -61,7 +61,6 @@ pub(super) fn compare<'a>(
 pub(super) fn aim(fleet: &Fleet, policy: Option<&Policy>, pool: &str) -> Option<Aim> {
     let (snapshot, (template, class)) = (fleet.snapshot, fleet.templates(pool)?);
     let class = snapshot.current(class).filter(|class| class.defect.is_none())?;
-    let version = snapshot.server.settled.as_ref().map(|version| version.numbers);
     let launches = class.launched_version();
     let pinned = || class.text(class.profile.kubernetes_version.pin.as_ref());
     let build = Build {
@@ -79,13 +78,28 @@ pub(super) fn aim(fleet: &Fleet, policy: Option<&Policy>, pool: &str) -> Option<
     };
     let compared = compare(fleet, policy.map_or(&[], |policy| &policy.ignore), pool, &build);
     let specs: Vec<_> = compared.iter().map(|(_, same)| Some(&same.as_ref()?.counted)).collect::<Option<_>>()?;
+    Some(Aim {
+        goal: format!("{GOAL_PREFIX}{}{}", digest_of(fleet, policy, pool, &build, &specs), class.looked_up),
+        build,
+    })
+}
+
+/// `specs` are the digests of what counts in the class and in the pool.
+pub(super) fn digest_of(
+    fleet: &Fleet,
+    policy: Option<&Policy>,
+    pool: &str,
+    build: &Build,
+    specs: &[&String],
+) -> String {
+    let version = fleet.snapshot.server.settled.as_ref().map(|version| version.numbers);
+    let launches = fleet.templates(pool).and_then(|(_, class)| fleet.snapshot.current(class)?.launched_version());
     let mut images = build.images.clone();
     // A class follows the server late, and a canary from before then has not run the new kubelet.
     images.extend(launches.filter(|launches| Some(launches.numbers) != version).map(|launches| launches.plain()));
     let checks = policy.filter(|policy| !policy.is_implicit()).map(|policy| &policy.spec.checks);
     let checks = checks.map(|checks| (&checks.image, &checks.kubernetes_version));
-    let ours = digest::short(&((!pool.contains('/')).then_some(pool), specs, images, version, checks));
-    Some(Aim { goal: format!("{GOAL_PREFIX}{ours}{}", class.looked_up), build })
+    digest::short(&((!pool.contains('/')).then_some(pool), specs, images, version, checks))
 }
 
 /// The versions that a class which follows a gallery would launch.
@@ -205,8 +219,12 @@ pub(super) fn is_undone(fleet: &Fleet, policy: Option<&Policy>, change: &Change)
         let is_offered = |image: &String| {
             now.images.iter().any(|it| it.eq_ignore_ascii_case(image) || image.rsplit('/').next() == Some(it))
         };
-        compared.iter().all(|(_, comparison)| comparison.as_ref().is_some_and(|it| it.edits.is_empty()))
-            && build.images.iter().all(is_offered)
+        compared.iter().all(|(class, comparison)| {
+            // A pin is how an image is turned back.
+            let pins = if from.images == to.images { Vec::new() } else { class.profile.image.pins() };
+            let is_pin = |path: &FieldPath| pins.iter().any(|pin| pin.covers(path) || path.covers(pin));
+            comparison.as_ref().is_some_and(|it| it.doubt.is_none() && it.edits.iter().all(|edit| is_pin(&edit.path)))
+        }) && build.images.iter().all(is_offered)
             && build.kubernetes_version == now.kubernetes_version
     };
     let is_new = |claim: &&&Claim| {
@@ -307,6 +325,7 @@ pub(super) fn track(run: &mut Run) {
     let (fleet, scope) = (run.fleet, run.scope);
     let (mut is_superseded, mut is_new) = (false, run.ledger.progress.is_none());
     for at in 0..run.ledger.changes.len() {
+        follow_renames(fleet, &mut run.ledger.changes[at].what);
         run.ledger.changes[at].bad.retain(|bad| fleet.snapshot.claim(bad).is_some());
         let change = &run.ledger.changes[at];
         let (left, slots) = (remaining(fleet, scope, &run.ledger, change), run.ledger.slots.iter());
@@ -351,6 +370,14 @@ pub(super) fn track(run: &mut Run) {
         start_again(run);
     }
     halt_if_returned(run);
+}
+
+fn follow_renames(fleet: &Fleet, Difference { pool, from, to, .. }: &mut Difference) {
+    let templates = fleet.templates(pool).into_iter().flat_map(|(pool, class)| pool.into_iter().chain([class.clone()]));
+    for (old, new) in templates.filter_map(|it| fleet.snapshot.classes.get(&it)).flat_map(|it| &it.timeline.renamed) {
+        let names = [&mut from.node_class, &mut from.node_pool, &mut to.node_class, &mut to.node_pool];
+        names.into_iter().filter(|name| ***name == **old).for_each(|name| *name = new.to_string());
+    }
 }
 
 /// Whether nodes that join the change now would go on what others have passed. Those that only grow old may.

@@ -129,6 +129,9 @@ impl<'a> Scope<'a> {
         {
             self.problems.push(Release::TOO_OLD.to_owned());
         }
+        if policy.rolls_back() && snapshot.config_map.is_some() && !snapshot.settings.rollback {
+            self.problems.push("rollout.onFailure: Rollback needs the chart's rollback.enabled".to_owned());
+        }
         self.problems.extend(cycle(snapshot, policy));
         // A node and its replacement overlap for a while, and must not count twice.
         self.limit = policy.max_unavailable(self.members.iter().filter(|claim| !claim.is_leaving()).count());
@@ -359,6 +362,11 @@ impl<'a> Fleet<'a> {
         self.group(pool).is_some_and(|Group { pool, keepers, kept, .. }| {
             !keepers.is_empty() || (!kept.is_empty() && pool.is_some_and(|pool| pool.meta.annotations.has(names::GATE)))
         })
+    }
+
+    pub fn is_halted(&self, pool: &str) -> bool {
+        self.gate_keepers(pool).any(|keeper| keeper.stored.halt.is_some() && keeper.stored.change(pool).is_some())
+            || self.group(pool).is_some_and(|group| group.kept.iter().any(|kept| kept.halt.is_some()))
     }
 
     /// The lowest limit among the policies that gate the pool, and whose it is.

@@ -79,7 +79,7 @@ pub fn plan(snapshot: &Snapshot, judgements: &Judgements, observations: &Observa
     }
 
     let (fleet, mut plan, mut cleared) = (&fleet, Plan::default(), HashSet::default());
-    let sides = Sides::of(fleet);
+    let (sides, mut all_waits) = (Sides::of(fleet), Vec::new());
     for (position, scope) in fleet.scopes.iter().enumerate().filter(|(_, scope)| !stored::must_wait(fleet, scope)) {
         let (name, may_start) = (&scope.policy.meta.name, may_start(fleet, scope));
         let mut run = Run::new(fleet, scope);
@@ -94,13 +94,14 @@ pub fn plan(snapshot: &Snapshot, judgements: &Judgements, observations: &Observa
             *ask = scope.ask.max(*ask);
         }
         let (status, write) = status::summarize(run, &waits);
-        plan.writes.extend(write);
+        plan.writes.extend(write.map(|write| Write { then: effects::hand_off::of_new_slots(fleet, &status), ..write }));
         plan.time_left.extend(status::time_left(scope, &status, now).map(|left| (name.clone(), left)));
         plan.statuses.insert(name.clone(), status);
         plan.next.insert(name.clone(), queue::next_up(fleet, &waits));
-        plan.waits.extend(waits);
+        all_waits.extend(waits);
     }
-    plan.waits.extend(fleet.ungoverned.iter().map(|it| (it.meta.name.clone(), admit::without_policy(fleet, it))));
+    let ungoverned = fleet.ungoverned.iter().map(|it| (it.meta.name.clone(), admit::without_policy(fleet, it)));
+    plan.waits = all_waits.into_iter().chain(ungoverned).collect();
 
     let ledgers = std::mem::take(&mut plan.writes);
     (plan.writes, plan.gates) = effects::writes(fleet, &cleared, ledgers, &plan.statuses, &plan.waits);

@@ -56,7 +56,12 @@ pub(super) fn advance(run: &mut Run, health: &Health, cleared: &HashSet<Text>) {
         slots.filter_map(|slot| Some(&cure::by(slot.method).successor(run.fleet, slot)?.meta.name)).collect();
     for mut slot in std::mem::take(&mut run.ledger.slots) {
         note_drain(run, &mut slot);
-        let next = transition(run, &slot, health, cleared);
+        let mut next = transition(run, &slot, health, cleared);
+        // These only take note of what has happened, so the next move need not wait for another look.
+        while let Move::Enter(phase @ (Phase::Working | Phase::Verifying)) = next {
+            slot = Slot { phase, since: run.fleet.now, note: None, ready_since: None, ..slot };
+            next = transition(run, &slot, health, cleared);
+        }
         apply(run, slot, next);
     }
     halt_for_other_nodes(run, health.iter().filter(|(name, _)| !successors.contains(name)));

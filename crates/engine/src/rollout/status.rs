@@ -5,7 +5,11 @@ use std::collections::HashSet;
 
 use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
-use nodedrift_api::policy::DriftPolicyStatus;
+use nodedrift_api::{
+    Claim,
+    ledger::{Halt, Ledger},
+    policy::DriftPolicyStatus,
+};
 
 use super::{
     change::lifted_by,
@@ -22,8 +26,8 @@ use crate::{
         gate::{DECLARATION, Gate, is_contested},
     },
     observe::HOST_ROLLOUT,
-    value::{clip, human, to_text},
-    write::{Event, EventReason, MergePatch, Op, Purpose, Target, Write, add, guarded},
+    value::{clip, human, parse_duration, to_text},
+    write::{Event, EventReason, MergePatch, Op, Purpose, Target, Write, whole_status},
 };
 
 type State = (&'static str, &'static str, String);
@@ -56,7 +60,8 @@ pub(super) fn summarize(run: Run, waits: &Waits) -> (DriftPolicyStatus, Option<W
     }
     status.estimated_time_left = time_left(scope, &status, fleet.now).map(human);
 
-    let halted = status.rollout.halt.as_ref().map(|halt| ("True", &*halt.reason, halt.message.clone()));
+    let halted =
+        status.rollout.halt.as_ref().map(|halt| ("True", &*halt.reason, with_damage(fleet, &status.rollout, halt)));
     let states = [
         ("InSync", in_sync(&status)),
         ("Progressing", with_karpenters_share(progressing(scope, &status, waits), &status)),
@@ -102,7 +107,7 @@ pub(super) fn summarize(run: Run, waits: &Waits) -> (DriftPolicyStatus, Option<W
         (status.rollout != policy.status.rollout)
             .then(|| Write::merge(Purpose::Ledger, Target::ConfigMap, &policy.meta, patch()))
     } else {
-        let op = || Op::PatchLargeStatus(to_text(&guarded(&policy.meta, [add(&["status"], &status)])).into());
+        let op = || Op::PatchLargeStatus(whole_status(&policy.meta, &status));
         (status != policy.status).then(|| Write::new(Purpose::Ledger, Target::Policy(policy.meta.name.clone()), op()))
     };
     (status, write.map(|write| write.with_events(events)))
@@ -129,6 +134,27 @@ pub(super) fn time_left(scope: &Scope, status: &DriftPolicyStatus, now: Timestam
     let stays_open =
         || (1..=8).all(|eighth| now.checked_add(left / 8 * eighth).is_ok_and(|then| policy.in_window(then)));
     (status.waiting.is_empty() || stays_open()).then_some(left)
+}
+
+/// A halt stops neither a scale-up nor an expiry, and both launch the change that halted.
+fn with_damage(fleet: &Fleet, ledger: &Ledger, halt: &Halt) -> String {
+    let mut message = halt.message.clone();
+    let Some(change) = ledger.change(&halt.pool).filter(|_| halt.culprit.is_change()) else { return message };
+    let claims = fleet.claims_in(&halt.pool).iter().filter(|claim| claim.is_launched() && !claim.is_leaving());
+    let (new, old): (Vec<&Claim>, Vec<_>) =
+        claims.partition(|claim| claim.meta.created > change.claims.newest_at_start);
+    let expires = |claim: &&Claim| {
+        let age = fleet.now.duration_since(claim.meta.created) + SignedDuration::from_hours(24);
+        parse_duration(&claim.expire_after).is_ok_and(|lifetime| age >= lifetime)
+    };
+    let expiring: Vec<_> = old.into_iter().filter(expires).map(|claim| &*claim.meta.name).collect();
+    if new.len() > 1 {
+        message = format!("{message}; {} nodes have been launched from this change", new.len());
+    }
+    if !expiring.is_empty() {
+        message = format!("{message}; these good nodes expire within a day: {}", expiring.join(", "));
+    }
+    message
 }
 
 fn in_sync(status: &DriftPolicyStatus) -> State {

@@ -5,17 +5,21 @@ use std::collections::{BTreeMap, BTreeSet};
 use jiff::{SignedDuration, Timestamp};
 use nodedrift_api::{
     Claim,
-    change::{Change, Witness},
+    change::{Build, Change, Witness},
     ledger::{Blocked, Ledger, Method, Phase, PoolRecord},
     progress::Progress,
 };
 use serde::Deserialize;
 
 use super::{
-    change::{self, GOAL_PREFIX},
+    change::{self, Aim, GOAL_PREFIX},
     fleet::{Fleet, Scope, pool_name},
 };
-use crate::{model::image::Published, value::digest};
+use crate::{
+    model::image::Published,
+    observe::ClassState,
+    value::{MissingReason, digest},
+};
 
 /// The fields that a ledger no longer has.
 #[derive(Default, Deserialize)]
@@ -48,10 +52,18 @@ fn is_old(ledger: &Ledger) -> bool {
         && (is_under_way(ledger) || ledger.cured.iter().any(|it| !it.goal.starts_with(GOAL_PREFIX)))
 }
 
-/// Goals rest on galleries. Until those have answered, an old goal would look like one that has changed.
+/// Goals rest on galleries and on the key. Until those are there, an old goal would look like one that has changed.
 pub(super) fn must_wait(fleet: &Fleet, scope: &Scope) -> bool {
     let mut queries = scope.members.iter().filter_map(|claim| fleet.judgement(claim)).flat_map(|it| &it.queries);
-    is_old(&scope.stored) && !fleet.is_command() && queries.any(|it| !fleet.snapshot.clouds.readings.contains_key(it))
+    let lacks_key = |claim: &&Claim| {
+        fleet
+            .snapshot
+            .current(&claim.class)
+            .is_some_and(|it| it.defect.as_ref().is_some_and(|it| it.reason == MissingReason::KeyUnavailable))
+    };
+    is_old(&scope.stored)
+        && !fleet.is_command()
+        && (queries.any(|it| !fleet.snapshot.clouds.readings.contains_key(it)) || scope.members.iter().any(lacks_key))
 }
 
 /// `None` if the stored ledger is in today's format.
@@ -64,8 +76,10 @@ pub(super) fn migrate<'a>(fleet: &Fleet<'a>, scope: &Scope<'a>) -> Option<Ledger
     let earlier = Earlier::deserialize(serde_json::json!(std::mem::take(&mut ledger.earlier))).unwrap_or_default();
     let mut goals = BTreeMap::new();
     for (pool, claim) in scope.members.iter().map(|claim| (pool_name(claim), *claim)).collect::<BTreeMap<_, _>>() {
-        let Some(goal) = change::aim(fleet, Some(scope.policy), &pool).map(|aim| aim.goal) else { continue };
-        goals.extend([of_0_1_0(fleet, scope, claim), of_0_2_0(&goal)].map(|old| (old, goal.clone())));
+        let Some(Aim { goal, build }) = change::aim(fleet, Some(scope.policy), &pool) else { continue };
+        goals.extend(
+            [of_0_1_0(fleet, scope, claim), of_0_2_0(fleet, scope, &pool, &build)].map(|old| (old, goal.clone())),
+        );
     }
     let respell = |goal: &String| goals.get(goal).unwrap_or(goal).clone();
     ledger.cured.iter_mut().for_each(|cured| cured.goal = respell(&cured.goal));
@@ -146,9 +160,12 @@ fn to_change<'a>(
     Some(change)
 }
 
-/// It lacked what only the provider checks.
-fn of_0_2_0(goal: &str) -> String {
-    format!("2-{:.16}", goal.trim_start_matches(GOAL_PREFIX))
+/// It lacked what only the provider checks, and its specs were not sealed.
+fn of_0_2_0(fleet: &Fleet, scope: &Scope, pool: &str, build: &Build) -> String {
+    let compared = change::compare(fleet, &scope.policy.ignore, pool, build);
+    let ignored = |class: &ClassState| if class.pool.is_some() { &[] } else { &*scope.policy.ignore };
+    let specs: Vec<_> = compared.iter().map(|(class, _)| class.counted(class.digested(), ignored(class))).collect();
+    format!("2-{}", change::digest_of(fleet, Some(scope.policy), pool, build, &Vec::from_iter(&specs)))
 }
 
 fn of_0_1_0<'a>(fleet: &Fleet<'a>, scope: &Scope, claim: &'a Claim) -> String {
@@ -158,8 +175,12 @@ fn of_0_1_0<'a>(fleet: &Fleet<'a>, scope: &Scope, claim: &'a Claim) -> String {
         Published::Images { offers, .. } => offers.iter().map(|offer| offer.image.text.to_string()).collect(),
         _ => change::gallery_versions(fleet, &pool_name(claim)),
     });
-    let pool = snapshot.pool_of(claim).map(|(pool, _)| &pool.revision.name);
+    let name = |class: &'a ClassState| {
+        let mut renamed = snapshot.classes[&class.revision.class].timeline.renamed.iter();
+        renamed.find(|(_, new)| **new == class.revision.name).map_or(&class.revision.name, |(old, _)| old)
+    };
+    let pool = snapshot.pool_of(claim).map(|(pool, _)| name(pool));
     let version = snapshot.server.settled.as_ref().map(|version| version.numbers);
     let checks = (!scope.policy.is_implicit()).then_some(&scope.policy.spec.checks);
-    digest::short(&(class.map(|class| &class.revision.name), images, pool, version, checks))
+    digest::short(&(class.map(name), images, pool, version, checks))
 }

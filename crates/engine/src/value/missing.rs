@@ -72,6 +72,7 @@ pub enum MissingReason {
     ServerVersionSettling,
     ServerVersionUnknown,
     SpecTooLarge,
+    KeyUnavailable,
     Undecodable,
     /// Read from a condition that a later release wrote.
     #[strum(default, transparent)]

@@ -8,6 +8,7 @@ mod quantity;
 mod reason;
 pub mod requirement;
 mod selector;
+mod sensitive;
 mod side;
 mod support;
 mod text;
@@ -23,6 +24,7 @@ pub use version::Version;
 pub use window::Window;
 
 pub use missing::{MissingInput, MissingKind, MissingReason};
+pub use sensitive::Sensitive;
 pub use side::{ABSENT, Side};
 pub(crate) use text::{MAX_VALUE, clip, to_text};
 pub use version::{ServerVersion, Skew};

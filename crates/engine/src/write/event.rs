@@ -29,6 +29,8 @@ pub enum EventReason {
     Paused,
     Resumed,
     Reverting,
+    RolledBack,
+    RollbackFailed,
     RolloutEnded,
     StepPassed,
     Promoted,

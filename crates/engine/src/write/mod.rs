@@ -6,13 +6,15 @@ mod purpose;
 
 use std::fmt;
 
-use nodedrift_api::{Meta, Text};
+use nodedrift_api::{ClassRef, Meta, Text};
 use serde::Serialize;
 use serde_json::Value;
 
+use crate::value::Sensitive;
+
 pub use event::{Event, EventReason, Severity};
 pub use patch::{MergePatch, SpecPatch};
-pub(crate) use patch::{add, guarded, remove, replace, test};
+pub(crate) use patch::{add, guarded, remove, replace, test, whole_status};
 pub use purpose::Purpose;
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -26,8 +28,14 @@ pub enum Target {
         namespace: Text,
         name: Text,
     },
-    /// Our ConfigMap.
+    Class {
+        class: ClassRef,
+        api_version: Text,
+        plural: Text,
+    },
+    /// Our ConfigMap, and our Secret.
     ConfigMap,
+    Secret,
 }
 
 impl fmt::Display for Target {
@@ -39,6 +47,8 @@ impl fmt::Display for Target {
             Self::Policy(name) => write!(f, "driftpolicy/{name}"),
             Self::Revision(name) => write!(f, "controllerrevision/{name}"),
             Self::Pod { namespace, name } => write!(f, "pod/{namespace}/{name}"),
+            Self::Class { class, .. } => write!(f, "{}/{}", class.kind.to_ascii_lowercase(), class.name),
+            Self::Secret => f.write_str("secret/nodedrift"),
             Self::ConfigMap => f.write_str("configmap/nodedrift"),
         }
     }
@@ -48,6 +58,8 @@ impl fmt::Display for Target {
 pub enum Op {
     Create(Value),
     Merge(MergePatch),
+    /// A merge patch that may hold sensitive values. So may the refusal of it, which is never shown.
+    Sensitive(Sensitive),
     Patch(json_patch::Patch),
     /// A JSON patch of the status subresource.
     PatchStatus(json_patch::Patch),
@@ -73,15 +85,22 @@ pub struct Write {
     pub target: Target,
     pub op: Op,
     pub events: Vec<Event>,
+    /// What the next plan would ask for once this has succeeded. These need not wait for it.
+    pub then: Vec<Write>,
 }
 
 impl Write {
     pub fn new(purpose: Purpose, target: Target, op: Op) -> Self {
-        Self { purpose, target, op, events: Vec::new() }
+        Self { purpose, target, op, events: Vec::new(), then: Vec::new() }
     }
 
     pub fn merge(purpose: Purpose, target: Target, on: &Meta, patch: MergePatch) -> Self {
         Self::new(purpose, target, Op::Merge(patch.on(on)))
+    }
+
+    pub fn sensitive(purpose: Purpose, target: Target, on: &Meta, mut patch: Value) -> Self {
+        patch["metadata"]["resourceVersion"] = on.version.to_string().into();
+        Self::new(purpose, target, Op::Sensitive(patch.into()))
     }
 
     /// Sets annotations, or with `None` removes them.
@@ -104,7 +123,10 @@ impl Write {
 impl Op {
     /// Whether the answer is the changed object.
     pub fn is_patch(&self) -> bool {
-        matches!(self, Self::Merge(_) | Self::Patch(_) | Self::PatchStatus(_) | Self::PatchLargeStatus(_))
+        matches!(
+            self,
+            Self::Merge(_) | Self::Sensitive(_) | Self::Patch(_) | Self::PatchStatus(_) | Self::PatchLargeStatus(_)
+        )
     }
 
     /// Creates one of k8s-openapi's or kube's objects.

@@ -9,6 +9,8 @@ use nodedrift_api::Meta;
 use serde::Serialize;
 use serde_json::Value;
 
+use crate::value::to_text;
+
 /// Values to set, or with `None` to remove.
 type Changes = BTreeMap<String, Option<String>>;
 
@@ -91,6 +93,12 @@ pub(crate) fn test(path: &[&str], value: &impl Serialize) -> PatchOperation {
 
 pub(crate) fn remove(path: &[&str]) -> PatchOperation {
     PatchOperation::Remove(RemoveOperation { path: pointer(path) })
+}
+
+/// [`guarded`] as text, for a status that is too large to make a tree of.
+pub(crate) fn whole_status(on: &Meta, status: &impl Serialize) -> Box<str> {
+    let [guard, status] = [to_text(&guarded(on, [])[0]), to_text(status)];
+    format!(r#"[{guard},{{"op":"add","path":"/status","value":{status}}}]"#).into()
 }
 
 /// A JSON patch that is conditional on the object's version.

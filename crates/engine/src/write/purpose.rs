@@ -7,6 +7,7 @@ pub enum Purpose {
     Stamp,
     Condition,
     Revision,
+    Secret,
     Publish,
     Adopt,
     /// Puts `Drifted` right after another controller has changed it.
@@ -23,6 +24,7 @@ pub enum Purpose {
     Cordon,
     Evict,
     Repair,
+    Rollback,
     // Commands.
     Accept,
     Mark,

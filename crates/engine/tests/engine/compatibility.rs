@@ -38,7 +38,7 @@ use crate::{
     },
 };
 
-fn golden(name: &str) -> PathBuf {
+pub fn golden(name: &str) -> PathBuf {
     [env!("CARGO_MANIFEST_DIR"), "tests/engine/golden", name].iter().collect()
 }
 
@@ -197,7 +197,7 @@ fn stored_worlds() -> Vec<World> {
     released.iter().chain(&ours).map(open).collect()
 }
 
-fn open(stored: &Value) -> World {
+pub fn open(stored: &Value) -> World {
     let mut world = World::before_install();
     (world.now, world.version) = (serde_json::from_value(stored["now"].clone()).unwrap(), 1_000_000);
     let feeds = World::feeds();
@@ -298,12 +298,15 @@ fn what_every_release_stored_disturbs_no_node() {
         }
         for (name, old) in &before.claims {
             let new = &world.snapshot.claims[name];
-            for stamp in [names::CLASS_HASH, names::CLASS_REVISION, names::POOL_REVISION] {
-                assert!(old.annotation(stamp).is_none_or(|value| new.annotation(stamp) == Some(value)), "{name}");
+            // A revision that has sensitive values is stored again under another name.
+            for stamp in [names::CLASS_REVISION, names::POOL_REVISION] {
+                let Some(revision) = old.annotation(stamp).map(|_| new.annotation(stamp).unwrap()) else { continue };
+                let is_sealed = world.get(Feed::Revisions, revision)["data"]["format"] == 2;
+                assert!(is_sealed || old.annotation(stamp) == Some(revision), "{name}");
             }
             assert!(exposed(&before, old) || !exposed(&world.snapshot, new), "{name} may now be disrupted");
         }
-        assert!(before.revisions.keys().all(|name| world.snapshot.revisions.contains_key(name)));
+        assert_eq!(before.revisions.len(), world.snapshot.revisions.len());
     }
 }
 
@@ -316,7 +319,7 @@ fn no_node_that_the_first_release_stamped_without_a_profile_drifts_under_one() {
     for (name, claim) in &claims {
         let class = world.snapshot.current(&claim.class).unwrap();
         assert_eq!(claim.annotation(names::CLASS_HASH_VERSION), Some("v1-2512cce3"));
-        assert_ne!(&*class.hash_version, "v1-2512cce3");
+        assert_ne!(class.first_hash.version, "v1-2512cce3");
         assert_eq!([world.reason(name), world.lasting(name).reason().to_owned()], ["InSync"; 2], "{}", claim.class);
     }
 }

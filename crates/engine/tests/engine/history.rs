@@ -30,7 +30,7 @@ fn back(world: &mut World, given: &str, to: Option<&str>) -> Result<Rollback, St
 
 fn patches(world: &mut World, given: &str) -> Value {
     let steps = back(world, given, None).unwrap().steps;
-    steps.into_iter().map(|step| (step.object.to_string(), step.patch)).collect()
+    steps.into_iter().map(|step| (step.object.to_string(), step.patch.expose().clone())).collect()
 }
 
 #[track_caller]
@@ -78,7 +78,7 @@ fn a_patch_nulls_what_was_added_sends_lists_whole_and_restores_the_revision() {
     let first = entries(&mut world, "toynodeclass/default").remove(0).revision;
     let digest = &first.rsplit('-').next().unwrap()[..6];
     let step = back(&mut world, "toynodeclass/default", Some(digest)).unwrap().steps.remove(0);
-    world.touch(TOY, &step.patch);
+    world.touch(TOY, step.patch.expose());
     assert_eq!((&world.get(feed(TOY), "default")["spec"].clone(), &*world.reason("a")), (&spec, "InSync"));
     refuses(&mut world, "toynodeclass/default", Some(&first), "already");
     refuses(&mut world, "toynodeclass/default", Some("7"), &first);
@@ -88,18 +88,31 @@ fn a_patch_nulls_what_was_added_sends_lists_whole_and_restores_the_revision() {
 }
 
 #[test]
-fn only_a_sensitive_value_that_the_patch_needs_prevents_it() {
+fn a_sensitive_value_is_restored_only_with_the_secret() {
     let mut world = World::with(EC2, &json!({"userData": "hush", "role": "a"}), &json!({}));
     world.edit(EC2, &json!({"role": "b"}));
     assert_eq!(patches(&mut world, "ec2nodeclass/default"), json!({"EC2NodeClass/default": {"spec": {"role": "a"}}}));
     world.edit(EC2, &json!({"userData": "hush hush"}));
-    refuses(&mut world, "ec2nodeclass/default", None, "cannot restore userData");
+    world.reconcile();
+    world.start();
+    assert_eq!(
+        patches(&mut world, "ec2nodeclass/default")["EC2NodeClass/default"],
+        json!({"spec": {"userData": "hush"}})
+    );
+    refuses(&mut world.as_command(), "ec2nodeclass/default", None, "cannot restore userData");
     let listed = json!(entries(&mut world, "ec2nodeclass/default")).to_string();
     assert!(listed.contains("userData") && !listed.contains("hush") && !listed.contains("sha256"), "{listed}");
 
     let mut world = World::with(TOY, &json!({"args": ["--token", "hush", "-v"]}), &json!({}));
     world.edit(TOY, &json!({"args": ["--token", "hush"]}));
-    refuses(&mut world, "toynodeclass/default", None, "cannot restore args[1]");
+    assert_eq!(patches(&mut world, "toynodeclass/default")["ToyNodeClass/default"]["spec"]["args"][1], "hush");
+    refuses(&mut world.as_command(), "toynodeclass/default", None, "cannot restore args[1]");
+
+    let spec = json!({"joinTokens": {"swordfish": 483_920}});
+    let mut world = World::with(TOY, &spec, &json!({}));
+    world.edit(TOY, &json!({"joinTokens": {"swordfish": null, "marlin": 1}}));
+    let patch = json!({"spec": {"joinTokens": {"swordfish": 483_920, "marlin": null}}});
+    assert_eq!(patches(&mut world, "toynodeclass/default")["ToyNodeClass/default"], patch);
 }
 
 #[test]

@@ -15,6 +15,7 @@ mod preview;
 mod profiles;
 mod providers;
 mod rollout;
+mod sealing;
 mod secrets;
 mod unclaimed;
 mod verdicts;

@@ -18,9 +18,9 @@ fn hidden((group, kind): Kind, spec: &Value) -> Vec<String> {
     sensitive_strings(spec, Profiles::default().get(&GroupKind::new(group, kind)), &Schema::default())
 }
 
-/// Everything that we have written.
-fn written(world: &World) -> String {
-    let ours = world.objects.iter().filter(|((feed, _), _)| !matches!(feed, Feed::Kind(_)));
+/// Everything that we have written, but for the Secret.
+pub fn written(world: &World) -> String {
+    let ours = world.objects.iter().filter(|((feed, _), _)| !matches!(feed, Feed::Kind(_) | Feed::Secret));
     ours.map(|(_, object)| object.to_string()).collect()
 }
 
@@ -268,7 +268,7 @@ fn stored_in_the_clear() -> World {
 }
 
 #[test]
-fn stored_revisions_are_scrubbed_under_their_names_wherever_the_controller_dies() {
+fn stored_revisions_are_scrubbed_wherever_the_controller_dies() {
     for writes_before_a_crash in 1..=8 {
         let mut world = stored_in_the_clear();
         let revisions = world.names(&Feed::Revisions);
@@ -290,7 +290,7 @@ fn stored_revisions_are_scrubbed_under_their_names_wherever_the_controller_dies(
             }
         }
         world.reconcile();
-        assert_eq!(world.names(&Feed::Revisions), revisions);
+        assert_eq!(world.names(&Feed::Revisions).len(), revisions.len());
         assert!(!written(&world).contains("fish"), "{}", written(&world));
     }
 }

@@ -10,11 +10,18 @@ use nodedrift_api::{GroupKind, decode};
 use nodedrift_engine::{
     act::{
         conditions::{self, DriftedOwner},
-        publish, revisions, stamp,
+        publish, revisions, stamp, vault,
     },
     decide::{Grace, Judgements, Verdict, judge},
-    model::{profile::Profiles, spec::Schema},
-    observe::{ControllerConfigMap, Feed, FeedState, Policy, SeenBy, Sightings, Snapshot, timeline::Generation},
+    model::{
+        profile::Profiles,
+        spec::{Key, Schema},
+    },
+    observe::{
+        ControllerConfigMap, Feed, FeedState, Policy, SeenBy, Sightings, Snapshot,
+        timeline::Generation,
+        vault::{Keying, Vault},
+    },
     value::ServerVersion,
     write::{Op, Purpose, Target, Write},
 };
@@ -113,17 +120,36 @@ impl World {
         let new = &mut self.snapshot;
         (new.profiles, new.schemas, new.server, new.settings) = (old.profiles, old.schemas, old.server, old.settings);
         new.clouds.access = old.clouds.access;
+        new.keying = Keying::Proposed(Key([self.version.to_le_bytes()[0]; 32]));
         new.feeds = Self::feeds().into_iter().map(|feed| (feed, FeedState::Live)).collect();
         (self.running, self.judgements) = (true, Judgements::default());
         (self.sightings, self.late) = (Sightings::default(), None);
+        self.update(Feed::Secret, "nodedrift", |_| {});
+        if let (Keying::Proposed(key), vault) = (self.snapshot.keying.clone(), self.snapshot.vault.clone()) {
+            self.apply(&vault::store_key(vault.as_ref(), &key));
+        }
         self.relist();
+    }
+
+    /// What a command sees, which has no key.
+    pub fn as_command(&self) -> Self {
+        let mut world = Self::before_install();
+        (world.objects, world.now, world.running) = (self.objects.clone(), self.now, true);
+        world.objects.retain(|(feed, _), _| *feed != Feed::Secret);
+        (world.snapshot.profiles, world.snapshot.schemas) =
+            (self.snapshot.profiles.clone(), self.snapshot.schemas.clone());
+        world.snapshot.feeds = self.snapshot.feeds.clone();
+        world.snapshot.feeds.remove(&Feed::Secret);
+        world.relist();
+        world.judge();
+        world
     }
 
     pub fn feeds() -> Vec<Feed> {
         static KINDS: LazyLock<Vec<Feed>> = LazyLock::new(|| {
             Profiles::default().iter().map(|profile| Feed::Kind(profile.group_kind())).chain([feed(TOY)]).collect()
         });
-        let fixed = [Feed::Claims, Feed::Nodes, Feed::Policies, Feed::Revisions, Feed::ConfigMap];
+        let fixed = [Feed::Claims, Feed::Nodes, Feed::Policies, Feed::Revisions, Feed::ConfigMap, Feed::Secret];
         fixed.into_iter().chain(KINDS.iter().cloned()).collect()
     }
 
@@ -170,6 +196,8 @@ impl World {
             (Feed::Revisions, Some(raw)) => _ = snapshot.put_revision(decode(&raw).unwrap()),
             (Feed::Revisions, None) => _ = snapshot.revisions.remove(&name),
             (Feed::Pods | Feed::PodBudgets | Feed::Complaints, _) => unreachable!("the workload has these"),
+            (Feed::Secret, Some(raw)) => snapshot.put_vault(Vault::read(decode(&raw).unwrap())),
+            (Feed::Secret, None) => snapshot.vault = None,
             (Feed::ConfigMap, raw) => {
                 snapshot.config_map = raw.map(|raw| ControllerConfigMap::read(decode(&raw).unwrap()));
             }
@@ -311,6 +339,8 @@ impl World {
             Target::Policy(name) => (Feed::Policies, &**name),
             Target::Revision(name) => (Feed::Revisions, &**name),
             Target::ConfigMap => (Feed::ConfigMap, "nodedrift"),
+            Target::Secret => (Feed::Secret, "nodedrift"),
+            Target::Class { class, .. } => (Feed::Kind(class.group_kind()), &*class.name),
             Target::Pod { .. } => return false,
         };
         let version = &self.get(feed.clone(), name)["metadata"]["resourceVersion"];
@@ -318,6 +348,9 @@ impl World {
             Op::Create(object) if version.is_null() => self.merge(feed, name, object),
             Op::Merge(patch) if json!(patch)["metadata"]["resourceVersion"] == *version => {
                 self.merge(feed, name, &json!(patch));
+            }
+            Op::Sensitive(patch) if patch.expose()["metadata"]["resourceVersion"] == *version => {
+                self.merge(feed, name, patch.expose());
             }
             Op::Patch(patch) | Op::PatchStatus(patch) if self.passes_guard(&feed, name, patch) => {
                 self.update(feed, name, |object| json_patch::patch(object, patch).unwrap());
@@ -353,6 +386,7 @@ impl World {
     pub fn reconcile(&mut self) -> usize {
         let mut conditions = 0;
         for _ in 0..10 {
+            self.snapshot.reseal_the_rest();
             self.judge();
             let snapshot = &self.snapshot;
             let upkeep = revisions::upkeep(snapshot, self.clock(), GRACE);

@@ -5,7 +5,7 @@ use std::{collections::HashSet, time::Duration};
 use anyhow::{Result, bail, ensure};
 use futures::{StreamExt, future::join_all};
 use jiff::Timestamp;
-use k8s_openapi::api::coordination::v1::Lease;
+use k8s_openapi::api::{coordination::v1::Lease, core::v1::Secret};
 use kube::{Api, Client, api::DeleteParams};
 use nodedrift_api::{GroupKind, names};
 use nodedrift_cluster::{CLUSTER_LEASE, CLUSTER_LEASE_NAMESPACE, LEASE_SECONDS, install_lease, is_held, within};
@@ -77,7 +77,9 @@ pub async fn run(args: Args, connection: &Connection) -> Result<()> {
     if args.dry_run {
         let mut effects: Vec<_> =
             cleanup::preview(session.snapshot()).into_iter().map(|(write, effect)| (write.target, effect)).collect();
-        effects.extend(session.config_map().ok().map(|_| (Target::ConfigMap, "delete, with the Lease".to_owned())));
+        effects.extend(
+            session.config_map().ok().map(|_| (Target::ConfigMap, "delete, with the Lease and the Secret".to_owned())),
+        );
         effects.sort();
         if effects.is_empty() {
             output::note("nothing to clean up");
@@ -148,9 +150,14 @@ async fn finish(session: &Session) -> Result<()> {
             _ => {}
         }
     }
+    let secrets = Api::<Secret>::namespaced(session.client.clone(), &config_map.meta.namespace);
+    match within(Duration::from_secs(10), secrets.delete(names::NODEDRIFT, &DeleteParams::default())).await {
+        Err(error) if error.code() != Some(404) => return Err(error.into()),
+        _ => {}
+    }
     session
         .sender(false)
         .send(&Write::new(Purpose::Cleanup, Target::ConfigMap, Op::Delete { version: config_map.meta.version }))
         .await?;
-    output::say(&format!("{}: delete, with the Lease", Target::ConfigMap))
+    output::say(&format!("{}: delete, with the Lease and the Secret", Target::ConfigMap))
 }

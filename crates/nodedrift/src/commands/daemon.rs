@@ -36,6 +36,9 @@ pub struct Controller {
     /// Cordon, drain and repair hosts that run the agent
     #[arg(long, env = "NODEDRIFT_IN_PLACE_REPAIR", value_parser = BoolishValueParser::new())]
     in_place_repair: bool,
+    /// Patch classes and pools for policies that have rollout.onFailure: Rollback
+    #[arg(long, env = "NODEDRIFT_ROLLBACK", value_parser = BoolishValueParser::new())]
+    rollback: bool,
     /// How often to read the API server's version
     #[arg(long, env = "NODEDRIFT_VERSION_POLL", default_value = "10s", value_parser = period)]
     version_poll: Duration,
@@ -168,6 +171,7 @@ pub async fn controller(args: Controller, connection: &Connection) -> Result<()>
         leader_elect: args.leader_elect,
         dry_run: args.dry_run,
         in_place_repair: args.in_place_repair,
+        rollback: args.rollback,
         version_poll: args.version_poll,
         version_settle: args.version_settle,
         cloud_poll: args.cloud_poll,

@@ -30,6 +30,17 @@ pub fn say(text: &str) -> Result<()> {
     print(&format_args!("{}\n", clean(text))).map(drop)
 }
 
+/// Fails unless the user says yes.
+pub fn confirm(question: &str) -> Result<()> {
+    write!(anstream::stderr(), "{question} [y/N] ")?;
+    let answer = std::io::stdin().lines().next().transpose()?.unwrap_or_default();
+    anyhow::ensure!(
+        matches!(&*answer.trim().to_lowercase(), "y" | "yes"),
+        "nothing was changed; answer y, or add --yes"
+    );
+    Ok(())
+}
+
 fn aside(style: Style, label: &str, text: &str) {
     // There is nowhere left to report a failure to.
     let _ = writeln!(anstream::stderr(), "{style}{label}:{style:#} {}", clean(text));

@@ -12,10 +12,7 @@ use super::{
 use crate::{
     commands::warnings::gate_warning,
     decide::{Check, Finding, Template, Verdict},
-    model::{
-        profile::Profile,
-        spec::{Rules, redact},
-    },
+    model::{profile::Profile, spec::Rules},
     observe::{ClassState, Policy, SeenBy, Snapshot},
     value::{FieldPath, Reason},
 };
@@ -38,7 +35,7 @@ impl ClassEdit {
             if template == Template::Pool || &*kind.group == names::GROUP {
                 return Self { template, before, images: None, selectors: Vec::new() };
             }
-            let spec = redact(&object.spec, &before.profile, &before.schema);
+            let spec = before.hide(&object.spec);
             let changes = all_changes(&before, &spec);
             let selectors = SelectorEdit::all(&before, &changes, &spec, &object.status);
             let images = ImageEdit::of(&before, &changes, &spec, &object.status);

@@ -2,10 +2,16 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use nodedrift_api::{ClassRef, GroupKind, names};
+use nodedrift_api::{
+    Claim, ClassRef, GroupKind,
+    names::{self, kubernetes},
+};
 use serde_json::{Value, json};
 
-use super::step::{Remedy, Rollback, Step};
+use super::{
+    pin::{self, Pin, Running, commonest},
+    step::{Remedy, Rollback, Step},
+};
 use crate::{
     commands::{history::Tracked, subject::listed},
     decide::{
@@ -16,9 +22,39 @@ use crate::{
         },
     },
     model::image::{GalleryVersion, ImageId},
-    observe::{ClassState, Policy},
+    observe::{ClassState, Policy, Snapshot},
     value::{FieldPath, Segment},
 };
+
+/// Pins the classes that allow it. `good` are the images from before the rollout, each with a node that ran or replaced it.
+/// Returns those classes.
+pub(super) fn pin_classes(snapshot: &Snapshot, good: Vec<(&Claim, ImageId)>, rollback: &mut Rollback) -> Vec<ClassRef> {
+    let mut classes = BTreeMap::<&ClassRef, Running>::new();
+    for (claim, image) in good {
+        let architecture = snapshot.label(claim, kubernetes::ARCH).unwrap_or("amd64");
+        classes.entry(&claim.class).or_default().entry(architecture).or_default().push(image);
+    }
+    let mut pinned = Vec::new();
+    for (class, running) in classes {
+        let is_restored = rollback.steps.iter().any(|step| step.object == *class);
+        let tracked = Tracked::of(snapshot, class).filter(|it| !is_restored && pin_of(it.current).is_none());
+        match tracked.map(|tracked| (&tracked.current.revision.spec, pin::of(tracked, &running))) {
+            None => {}
+            Some((_, Err(cause))) => rollback.notes.push(cause),
+            Some((spec, Ok(Pin { patch, image, note }))) => {
+                let mut patched = spec.clone();
+                json_patch::merge(&mut patched, &patch);
+                if patched != *spec {
+                    let (object, patch) = (class.clone(), json!({"spec": patch}).into());
+                    rollback.steps.push(Step { object, patch, remedy: Remedy::Pin { image } });
+                    rollback.notes.push(note);
+                }
+                pinned.push(class.clone());
+            }
+        }
+    }
+    pinned
+}
 
 /// Adds what applies to these nodes, which still run the image from before the rollout.
 pub(super) fn add(policy: &Policy, nodes: &[(Inputs, &Finding)], rollback: &mut Rollback) {
@@ -42,7 +78,7 @@ pub(super) fn add(policy: &Policy, nodes: &[(Inputs, &Finding)], rollback: &mut 
             let path = FieldPath::of(&["checks", "image", "version"]);
             pins.entry(ours.clone()).or_insert((path, Vec::new())).1.push(name_of(&running));
             notes.extend(scale_up(policy, inputs, &next));
-        } else if restored && (pin.is_some() || other_family) {
+        } else if restored && (pin.is_some() || other_family || tracked.current.profile.image.selector.is_some()) {
             notes.insert(format!("the edit of {class} may have chosen the image; if that drift stays, run this again"));
         } else if let Some((pin, version)) = pin.zip(running.version.as_ref()) {
             pins.entry(class.clone()).or_insert((pin.clone(), Vec::new())).1.push(version.to_string());
@@ -69,9 +105,8 @@ pub(super) fn add(policy: &Policy, nodes: &[(Inputs, &Finding)], rollback: &mut 
     }
 
     for (object, (path, images)) in pins {
-        let most = images.iter().max_by_key(|image| images.iter().filter(|other| other == image).count());
-        let Some(image) = most.cloned() else { continue };
-        let patch = json!({"spec": nested(&path, image.as_str().into())});
+        let Some(image) = commonest(&images) else { continue };
+        let patch = json!({"spec": nested(&path, image.as_str().into())}).into();
         rollback.steps.push(Step { object, patch, remedy: Remedy::Pin { image } });
     }
     let denied = &policy.spec.checks.image.deny;
@@ -82,7 +117,7 @@ pub(super) fn add(policy: &Policy, nodes: &[(Inputs, &Finding)], rollback: &mut 
     if !images.is_empty() {
         // A merge patch replaces a list whole.
         let deny: Vec<_> = denied.iter().chain(&images).collect();
-        let patch = json!({"spec": {"checks": {"image": {"deny": deny}}}});
+        let patch = json!({"spec": {"checks": {"image": {"deny": deny}}}}).into();
         rollback.steps.push(Step { object: ours, patch, remedy: Remedy::Deny { images } });
     }
     rollback.notes.extend(notes);

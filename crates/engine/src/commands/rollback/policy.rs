@@ -18,7 +18,11 @@ use crate::{
         history::Tracked,
         subject::{listed, readable},
     },
-    decide::{Check, Judgements, Template, checks::Inputs},
+    decide::{
+        Check, Finding, Judgements, Template,
+        checks::{Inputs, image::running},
+    },
+    model::image::ImageId,
     observe::{Feed, Policy, Snapshot},
 };
 
@@ -106,12 +110,15 @@ pub(super) fn turn_back(
                 nodes.len()
             ));
         }
-        rollback.steps.push(restore::step(tracked, revision, &mut rollback.notes)?);
+        rollback.steps.push(restore::step(snapshot, tracked, revision, &mut rollback.notes)?);
     }
+    let pinned = image::pin_classes(snapshot, good_images(snapshot, policy, &images, &undone), &mut rollback);
+    images.retain(|(inputs, _)| !pinned.contains(inputs.class));
     image::add(policy, &images, &mut rollback);
 
     let name = policy.meta.name.clone();
     match (&*rollback.steps, &*rollback.notes) {
+        ([], _) if !pinned.is_empty() => Ok(rollback),
         ([], [])
             if !undone.is_empty() || ledger.history.last().is_some_and(|last| last.outcome == Outcome::Reverted) =>
         {
@@ -124,6 +131,27 @@ pub(super) fn turn_back(
         ([], causes) => Err(Refusal::NoRemedy { policy: name, causes: causes.join("; ") }),
         _ => Ok(rollback),
     }
+}
+
+/// The images that the nodes ran before the rollout, unless the policy's own pin or deny list decides.
+fn good_images<'a>(
+    snapshot: &'a Snapshot,
+    policy: &Policy,
+    drifted: &[(Inputs<'a>, &Finding)],
+    undone: &BTreeSet<&str>,
+) -> Vec<(&'a Claim, ImageId)> {
+    let running = drifted.iter().filter_map(|(it, _)| Some((it.claim, running(*it, &mut Vec::new()).ok()?.image)));
+    let mut good: Vec<_> = running.collect();
+    // In a pool whose every node has been replaced, only the change remembers.
+    for Change { what: Difference { pool, from, to, .. }, bad, .. } in &policy.status.rollout.changes {
+        let is_lost =
+            from.images != to.images && !undone.contains(&**pool) && good.iter().all(|(it, _)| it.pool() != Some(pool));
+        let Some(claim) = bad.iter().find_map(|bad| snapshot.claim(bad)).filter(|_| is_lost) else { continue };
+        let format = snapshot.profiles.get(&claim.class.group_kind()).image.format;
+        good.extend(from.images.iter().filter_map(|image| Some((claim, ImageId::parse(image, format).ok()?))));
+    }
+    good.retain(|(_, image)| policy.spec.checks.image.version.is_none() && !policy.denies(image));
+    good
 }
 
 /// Whether the class or the pool is no longer as it is in `to`.

@@ -8,9 +8,9 @@ use crate::{
     commands::{history::Tracked, subject::listed},
     model::{
         profile::Live,
-        spec::{is_digest, redact},
+        spec::{is_digest, revealed},
     },
-    observe::timeline::Revision,
+    observe::{Feed, Snapshot, timeline::Revision},
     value::{FieldPath, Segment},
 };
 
@@ -38,7 +38,12 @@ fn unknown(tracked: Tracked, given: &str) -> Refusal {
     Refusal::UnknownRevision { class: tracked.class().clone(), given: given.to_owned(), choices }
 }
 
-pub(super) fn step(tracked: Tracked, name: &Text, notes: &mut Vec<String>) -> Result<Step, Refusal> {
+pub(super) fn step(
+    snapshot: &Snapshot,
+    tracked: Tracked,
+    name: &Text,
+    notes: &mut Vec<String>,
+) -> Result<Step, Refusal> {
     let (class, revision, now) = (tracked.class().clone(), name.clone(), &tracked.current.revision);
     let then = tracked.history.launch_spec(name).ok_or_else(|| unknown(tracked, name))?;
     if then.served_as != now.served_as {
@@ -46,12 +51,20 @@ pub(super) fn step(tracked: Tracked, name: &Text, notes: &mut Vec<String>) -> Re
         return Err(Refusal::OtherApiVersion { class, revision, then, now });
     }
     // The revision may be older than the profile that now hides one of its values.
-    let wanted = redact(&then.spec, &tracked.current.profile, &tracked.current.schema);
+    let wanted = tracked.current.hide(&then.spec);
     let Some(patch) = difference(&now.spec, &wanted) else { return Err(Refusal::AlreadyThere { class, revision }) };
     let changes = tracked.changes(&now.spec, &wanted);
+    let value_of =
+        |token: &str| tracked.history.values.get(token).or_else(|| snapshot.vault.as_ref()?.values.get(token));
+    let patch = revealed(&patch, value_of);
     let hidden = digests(&patch, &FieldPath::default());
     if !hidden.is_empty() {
-        return Err(Refusal::Sensitive { class, revision, fields: listed(hidden), changes: listed(changes) });
+        let advice = if snapshot.feeds.contains_key(&Feed::Secret) {
+            "Restore the class from your own manifest"
+        } else {
+            "With --apply they are taken from nodedrift's Secret; or restore the class from your own manifest"
+        };
+        return Err(Refusal::Sensitive { class, revision, fields: listed(hidden), changes: listed(changes), advice });
     }
     let version = tracked.current.profile.kubernetes_version.pin.as_ref();
     if let Some(pin) = version.filter(|pin| pin.get(&now.spec) != pin.get(&wanted)) {
@@ -66,7 +79,7 @@ pub(super) fn step(tracked: Tracked, name: &Text, notes: &mut Vec<String>) -> Re
                 .to_owned(),
         );
     }
-    Ok(Step { object: class, patch: json!({"spec": patch}), remedy: Remedy::Restore { revision, changes } })
+    Ok(Step { object: class, patch: json!({"spec": patch}).into(), remedy: Remedy::Restore { revision, changes } })
 }
 
 /// A merge patch with only what differs, so that an unchanged sensitive value needs no restoring.

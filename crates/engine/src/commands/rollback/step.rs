@@ -1,9 +1,11 @@
 //! What a rollback consists of, and why there may be none.
 
 use nodedrift_api::{ClassRef, Text};
-use serde_json::Value;
 
-use crate::commands::{history::FieldChange, subject::NotFound};
+use crate::{
+    commands::{history::FieldChange, subject::NotFound},
+    value::Sensitive,
+};
 
 #[derive(Debug, Default)]
 pub struct Rollback {
@@ -11,7 +13,8 @@ pub struct Rollback {
     pub steps: Vec<Step>,
     /// What the patches do not do.
     pub notes: Vec<String>,
-    /// The policies to resume afterwards.
+    /// The policies whose nodes it concerns, and those of them to resume afterwards.
+    pub policies: Vec<Text>,
     pub halted: Vec<Text>,
 }
 
@@ -19,8 +22,8 @@ pub struct Rollback {
 pub struct Step {
     /// A class, a pool or a policy.
     pub object: ClassRef,
-    /// A JSON merge patch of the whole object. It holds no sensitive value.
-    pub patch: Value,
+    /// A JSON merge patch of the whole object. It holds sensitive values only if the snapshot has our Secret.
+    pub patch: Sensitive,
     pub remedy: Remedy,
 }
 
@@ -45,9 +48,9 @@ pub enum Refusal {
     OtherApiVersion { class: ClassRef, revision: Text, then: Text, now: Text },
     #[error(
         "cannot restore {fields} of {class}: revision {revision} holds only a digest of each sensitive value. \
-         Restore the class from your own manifest. The revision differs in: {changes}"
+         {advice}. The revision differs in: {changes}"
     )]
-    Sensitive { class: ClassRef, revision: Text, fields: String, changes: String },
+    Sensitive { class: ClassRef, revision: Text, fields: String, changes: String, advice: &'static str },
     #[error("--to needs a class or a pool, as KIND/NAME; a policy has no revisions")]
     RevisionOfPolicy,
     #[error(

@@ -74,9 +74,8 @@ impl Compared<'_> {
                 format!("the provider has not hashed {} yet", current.revision.class),
             ));
         }
-        if comparison.ambiguous && !provider_agrees {
-            let detail = "it was launched under another API version of the class, and fields may have moved";
-            return Err(MissingInput::new(MissingReason::BaselineUnknown, detail));
+        if let Some(doubt) = comparison.doubt.filter(|_| !provider_agrees) {
+            return Err(MissingInput::new(MissingReason::BaselineUnknown, doubt));
         }
         if baseline.assumed && !provider_agrees { Err(self.unseen_launch()) } else { Ok(CheckState::Pass) }
     }
@@ -120,18 +119,16 @@ impl Compared<'_> {
         outcome: &mut Outcome,
     ) -> Attempt {
         let Self { inputs, current, .. } = *self;
-        let comparable = self.template == Template::Class
-            && inputs.claim.annotation(names::CLASS_HASH_VERSION) == Some(&current.hash_version);
-        let stamped = if comparable { inputs.claim.annotation(names::CLASS_HASH) } else { None };
-        let found = match stamped {
-            Some(hash) if *hash != *current.hash && ignore.is_empty() => Some(Finding::new(
+        let version = inputs.claim.annotation(names::CLASS_HASH_VERSION).filter(|_| self.template == Template::Class);
+        let found = match inputs.claim.annotation(names::CLASS_HASH).zip(version.and_then(|it| current.hash_in(it))) {
+            Some((stamped, hash)) if stamped != hash && ignore.is_empty() => Some(Finding::new(
                 self.reason.clone(),
                 "spec",
+                format_args!("hash {stamped:.12}"),
                 format_args!("hash {hash:.12}"),
-                format_args!("hash {:.12}", &*current.hash),
             )),
-            Some(hash) if *hash == *current.hash && assumed && !provider_agrees => return Err(self.unseen_launch()),
-            Some(hash) if *hash == *current.hash => return Ok(CheckState::Pass),
+            Some((stamped, hash)) if stamped == hash && assumed && !provider_agrees => return Err(self.unseen_launch()),
+            Some((stamped, hash)) if stamped == hash => return Ok(CheckState::Pass),
             _ if self.template == Template::Pool && provider_agrees => return Ok(CheckState::Pass),
             _ if self.template == Template::Pool => self.provider_disagrees(outcome),
             _ => None,
@@ -139,7 +136,8 @@ impl Compared<'_> {
         inputs.snapshot.require(&Feed::Revisions, MissingReason::RevisionUnavailable)?;
         if let Some(finding) = found {
             // The fields that we could name while we had the revision say more.
-            let named: Vec<_> = self.recorded().map(|finding| finding.clone().vetted(&current.profile)).collect();
+            let named = self.recorded().filter(|finding| &*finding.field != "spec");
+            let named: Vec<_> = named.map(|finding| finding.clone().vetted(&current.profile)).collect();
             return Ok(CheckState::Drift(if named.is_empty() { vec![finding] } else { named }));
         }
         Err(MissingInput::new(

@@ -15,7 +15,7 @@ use crate::{
     model::{
         cloud::Machine,
         profile::Live,
-        spec::{is_same_text, may_show, to_digest},
+        spec::{keys_in, may_show},
     },
     value::{FieldPath, MissingInput, MissingReason, Reason, Side},
 };
@@ -50,7 +50,10 @@ pub(super) fn check(inputs: Inputs, outcome: &mut Outcome) -> Attempt {
     }
     let ((history, current), ignored) = (inputs.class()?, inputs.ignored()?);
     let baseline = Template::Class.baseline(inputs.snapshot, inputs.claim, history);
-    let launched = history.launch_spec(&baseline.revision).map(|revision| Traits::of_spec(&revision.spec));
+    let (seal, ignored) = (&current.seal, current.seal.paths(ignored));
+    let revision = history.launch_spec(&baseline.revision);
+    let revision = revision.filter(|old| keys_in([&old.spec["labels"], &current.revision.spec["labels"]]).len() < 2);
+    let launched = revision.map(|revision| Traits::of_spec(&revision.spec));
     let label = |key| inputs.snapshot.label(inputs.claim, key);
     let lost = || MissingInput::new(MissingReason::BaselineUnknown, "the revision at launch is gone");
 
@@ -67,7 +70,7 @@ pub(super) fn check(inputs: Inputs, outcome: &mut Outcome) -> Attempt {
         let traits = Traits { networks, firewalls, labels: server.labels.iter().collect() };
         (traits, Some(&*server.server_type), Some(&**location), "the Hetzner API")
     } else {
-        let revision = history.launch_spec(&baseline.revision).ok_or_else(lost)?;
+        let revision = revision.ok_or_else(lost)?;
         // The cloud controller's zones are data centres, such as `fsn1-dc14`.
         let location = label(kubernetes::ZONE).and_then(|zone| zone.split("-dc").next());
         (Traits::of_spec(&revision.spec), None, location, "the revision at launch and the claim's labels")
@@ -104,9 +107,15 @@ pub(super) fn check(inputs: Inputs, outcome: &mut Outcome) -> Attempt {
         wanted.labels.keys().chain(before.into_iter().flat_map(|before| before.labels.keys())).collect();
     for key in keys {
         let path = FieldPath::of(&["labels", key]);
-        let sides = [&actual, &wanted]
-            .map(|side| side.labels.iter().find(|(other, _)| is_same_text(key, other)).map(|(_, value)| *value));
-        if sides[0].map(to_digest) == sides[1].map(to_digest) || ignored.iter().any(|pattern| pattern.covers(&path)) {
+        let sides = [&actual, &wanted].map(|side| {
+            side.labels
+                .iter()
+                .find(|(other, _)| key == *other || seal.token(key) == seal.token(other))
+                .map(|(_, value)| *value)
+        });
+        if sides[0].map(|it| seal.token(it)) == sides[1].map(|it| seal.token(it))
+            || ignored.iter().any(|pattern| pattern.covers(&path))
+        {
             continue;
         }
         let [has, wants] = sides.map(Side::of);

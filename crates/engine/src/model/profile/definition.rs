@@ -112,7 +112,7 @@ impl Profile {
         pins.chain(sources).chain(conditions).chain(&self.case_blind).chain(&self.secret_refs)
     }
 
-    /// The scheme, and a digest of the rules that a hash depends on.
+    /// The first scheme, and a digest of the rules that a hash depends on. The second only seals the spec before it hashes it.
     pub fn hash_version(&self) -> String {
         let rules = (&self.ignore, &self.implied, &self.sets, &self.quantities, &self.durations, &self.case_blind);
         // A profile that has no defaults keeps the version that 0.1.0 gave it.

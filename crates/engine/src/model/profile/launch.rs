@@ -23,6 +23,33 @@ pub struct ImageRule {
     pub pin: Option<FieldPath>,
     pub gallery: Option<FieldPath>,
     pub published: Option<PublishedRule>,
+    /// How `rollback` pins an image that the provider chose.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub selector: Option<ImageSelector>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize)]
+pub enum ImageSelector {
+    AmiTerms,
+    AksVersions,
+    GceTerms,
+}
+
+impl ImageSelector {
+    pub(crate) fn field(self) -> &'static str {
+        match self {
+            Self::AmiTerms => "amiSelectorTerms",
+            Self::AksVersions => "versions",
+            Self::GceTerms => "imageSelectorTerms",
+        }
+    }
+}
+
+impl ImageRule {
+    /// The fields that can pin an image.
+    pub(crate) fn pins(&self) -> Vec<FieldPath> {
+        self.pin.iter().cloned().chain(self.selector.map(|selector| FieldPath::of(&[selector.field()]))).collect()
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, Serialize)]

@@ -9,4 +9,4 @@ mod stored;
 pub use defaults::{ConditionalDefault, Defaults};
 pub use definition::{Implied, Live, Profile, ProviderHashRule};
 pub use known::Profiles;
-pub use launch::{ImageFormat, ImageRule, MatchRule, PublishedRule, VersionRule};
+pub use launch::{ImageFormat, ImageRule, ImageSelector, MatchRule, PublishedRule, VersionRule};

@@ -5,8 +5,9 @@ use std::borrow::Cow;
 use serde_json::{Map, Value};
 
 use super::{
-    redact::{exact, to_digest},
+    redact::{TOKEN, exact, to_digest},
     schema::Schema,
+    seal::{Key, hidden_in},
 };
 use crate::{
     model::profile::Profile,
@@ -23,7 +24,30 @@ pub struct Rules<'a> {
     pub ignore: &'a [FieldPath],
 }
 
+/// Only hashes of the same version are compared.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct SpecHash {
+    pub version: String,
+    pub hash: String,
+}
+
+impl SpecHash {
+    /// For a stamp of the first scheme whose revision is gone, so that its spec cannot be hashed again.
+    pub(crate) fn sealed(&self, key: &Key) -> Self {
+        Self { version: format!("v2-{}-of-{}", key.id(), self.version), hash: key.sign(&self.hash) }
+    }
+}
+
 impl Rules<'_> {
+    /// What a claim is stamped with, for a sealed spec.
+    pub(crate) fn stamp(&self, spec: &Value) -> SpecHash {
+        let (form, version) = (self.canonical(spec), self.profile.hash_version().replacen("v1", "v2", 1));
+        // The hash also moves with the key, and with what is hidden.
+        let tokens: Vec<_> = hidden_in(&form).into_iter().filter_map(|it| it.strip_prefix(TOKEN)?.get(..8)).collect();
+        let version = if tokens.is_empty() { version } else { format!("{version}-{:.8}", digest::short(&tokens)) };
+        SpecHash { version, hash: digest::of_json(&form) }
+    }
+
     /// SHA-256 of the canonical form.
     pub fn hash(&self, spec: &Value) -> String {
         digest::of_json(&self.canonical(spec))

@@ -93,7 +93,7 @@ impl Rules<'_> {
 }
 
 /// Equal as written, anything and its digest being the same.
-pub(crate) fn alike(a: &Value, b: &Value) -> bool {
+fn alike(a: &Value, b: &Value) -> bool {
     match (a, b) {
         (Value::String(a), Value::String(b)) => is_same_text(a, b),
         (Value::Number(number), Value::String(text)) | (Value::String(text), Value::Number(number)) => {
@@ -109,7 +109,7 @@ pub(crate) fn alike(a: &Value, b: &Value) -> bool {
     }
 }
 
-pub(crate) fn is_same_text(a: &str, b: &str) -> bool {
+fn is_same_text(a: &str, b: &str) -> bool {
     a == b || (is_digest(a) != is_digest(b) && to_digest(a) == to_digest(b))
 }
 

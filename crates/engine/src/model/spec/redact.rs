@@ -13,9 +13,12 @@ use crate::{
 };
 
 const PREFIX: &str = "redacted:sha256:";
+pub(super) const TOKEN: &str = "redacted:hmac:";
 
+/// Whether it stands for a sensitive value: as its digest, or as its token.
 pub(crate) fn is_digest(text: &str) -> bool {
-    text.strip_prefix(PREFIX).is_some_and(|hex| hex.len() == 64 && hex.bytes().all(|b| b.is_ascii_hexdigit()))
+    let hex = text.strip_prefix(PREFIX).or_else(|| Some(text.strip_prefix(TOKEN)?.split_once(':')?.1));
+    hex.is_some_and(|hex| hex.len() == 64 && hex.bytes().all(|b| b.is_ascii_hexdigit()))
 }
 
 pub(crate) fn to_digest(text: &str) -> String {

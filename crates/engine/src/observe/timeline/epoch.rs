@@ -34,6 +34,9 @@ pub struct Epoch {
     /// Whether the class has published images.
     #[serde(default)]
     pub publishes: bool,
+    /// The IDs and names of the images that it has published, the latest first, where a pin needs the name.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub images: Vec<(String, String)>,
     /// The field manager whose edit began it, if that could be told. 0.1.0 stored none.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub by: Option<Text>,

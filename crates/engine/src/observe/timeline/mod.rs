@@ -11,5 +11,4 @@ pub(crate) use evidence::LaunchedFrom;
 pub use evidence::{Generation, Launch};
 pub(crate) use record::Observation;
 pub use record::Timeline;
-pub(crate) use revision::spare_name;
 pub use revision::{Revision, Stored};

@@ -13,10 +13,12 @@ use super::{
     epoch::{Epoch, date_edit},
     revision::Revision,
 };
-use crate::{karpenter::provider_hash::ProviderHash, model::spec::alike, observe::feed::SeenBy, value::digest};
+use crate::{karpenter::provider_hash::ProviderHash, observe::feed::SeenBy, value::digest};
 
 /// How many epochs are kept for one revision.
 const MAX_EPOCHS: usize = 8;
+/// An alias gives five images with each release.
+const EARLIER_IMAGES: usize = 20;
 /// How long a provider may take to rehash a class after an edit.
 const REHASH: SignedDuration = SignedDuration::from_secs(30);
 
@@ -25,6 +27,8 @@ pub struct Timeline {
     /// Oldest first.
     pub epochs: Vec<Epoch>,
     pub revisions: BTreeMap<Text, Arc<Revision>>,
+    /// By the name that a revision was stored under, the one that it has now that it hides what it must.
+    pub(crate) renamed: BTreeMap<Text, Text>,
     /// Whether the last epoch is still in force.
     pub(super) open: bool,
 }
@@ -35,13 +39,14 @@ pub(crate) struct Observation<'a> {
     pub revision: Arc<Revision>,
     pub provider_hash: Option<ProviderHash>,
     pub publishes: bool,
+    pub images: Vec<(String, String)>,
     pub seen_by: SeenBy,
     pub now: Timestamp,
 }
 
 impl Timeline {
     pub(crate) fn observe(&mut self, seen: Observation) {
-        let Observation { object, revision, provider_hash, publishes, seen_by, now } = seen;
+        let Observation { object, revision, provider_hash, publishes, images, seen_by, now } = seen;
         let meta = &object.meta;
         let managers = object.managers.iter().filter(|manager| manager.name != names::NODEDRIFT);
         let annotations: Vec<_> = meta.annotations.iter().filter(|(key, _)| !is_volatile(key)).collect();
@@ -60,6 +65,7 @@ impl Timeline {
                 .max(),
             metadata: digest::short(&(meta.labels.to_map(), annotations)),
             publishes,
+            images,
             by: None,
             revision: revision.name.clone(),
             seen: true,
@@ -81,6 +87,8 @@ impl Timeline {
         let steps = epoch.first - previous.last;
         let unbroken = seen_by == SeenBy::Watch && previous.seen;
         if previous.revision == epoch.revision && (steps <= 1 || unbroken) {
+            let earlier: Vec<_> = previous.images.drain(..).filter(|image| !epoch.images.contains(image)).collect();
+            epoch.images.extend(earlier.into_iter().take(EARLIER_IMAGES));
             let Epoch { first, from, noticed, began_by, lasted_until, .. } = *previous;
             *previous = Epoch { first, from, noticed, began_by, lasted_until, by: previous.by.take(), ..epoch };
             return;
@@ -99,14 +107,24 @@ impl Timeline {
         self.trim();
     }
 
-    /// A spec keeps its revision's name when other values of it are hidden than were when it was stored.
-    pub(crate) fn named_as_before(&self, revision: Revision) -> Revision {
-        if self.revisions.contains_key(&revision.name) {
-            return revision;
-        }
-        let is_same = |old: &&Arc<Revision>| old.served_as == revision.served_as && alike(&old.spec, &revision.spec);
-        let name = self.revisions.values().find(is_same).map_or(&revision.name, |old| &old.name).clone();
-        revision.named(name)
+    /// Puts another form of the same spec in a revision's place.
+    pub(crate) fn rename(&mut self, old: &Text, new: Revision) {
+        let names = self.epochs.iter_mut().map(|epoch| &mut epoch.revision).chain(self.renamed.values_mut());
+        names.filter(|name| *name == old).for_each(|name| name.clone_from(&new.name));
+        self.epochs.dedup_by(|a, b| (&a.revision, &a.uid, a.first) == (&b.revision, &b.uid, b.first));
+        self.renamed.remove(&new.name);
+        self.renamed.insert(old.clone(), new.name.clone());
+        self.revisions.remove(old);
+        self.revisions.entry(new.name.clone()).or_insert_with(|| Arc::new(new));
+    }
+
+    pub(crate) fn name_now<'a>(&'a self, revision: &'a Text) -> &'a Text {
+        self.renamed.get(revision).unwrap_or(revision)
+    }
+
+    /// The name that the class published an image under.
+    pub(crate) fn name_of_image(&self, id: &str) -> Option<&str> {
+        self.epochs.iter().flat_map(|epoch| &epoch.images).find(|(known, _)| known == id).map(|(_, name)| &**name)
     }
 
     /// The copy of the revision that is held already, if there is one.
@@ -126,6 +144,9 @@ impl Timeline {
 
     /// Takes in what a stored revision knows and this process does not.
     pub(crate) fn adopt(&mut self, revision: Arc<Revision>, epochs: &[Epoch]) {
+        if self.renamed.contains_key(&revision.name) {
+            return;
+        }
         // Whoever stored an epoch saw the spec before it, and so knew better who began it.
         for ours in self.epochs.iter_mut().filter(|ours| ours.revision == revision.name) {
             let has_it = |stored: &&Epoch| stored.uid == ours.uid && (stored.first..=stored.last).contains(&ours.first);
@@ -184,7 +205,7 @@ impl Timeline {
 
     /// The revision itself, then each that reads the same generation of the same class differently.
     pub(crate) fn readings<'a>(&'a self, revision: &'a Text) -> Vec<&'a Text> {
-        let mut names = vec![revision];
+        let mut names = vec![self.name_now(revision)];
         for pair in self.epochs.windows(2) {
             let [old, new] = pair else { continue };
             if old.uid == new.uid

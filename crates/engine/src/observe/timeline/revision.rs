@@ -1,7 +1,8 @@
 //! A revision: one distinct spec of a class, stored as a ControllerRevision. Its name follows from its content.
 
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
+use jiff::Timestamp;
 use k8s_openapi::{api::apps::v1::ControllerRevision, apimachinery::pkg::runtime::RawExtension};
 use kube::core::ObjectMeta;
 
@@ -11,21 +12,14 @@ use serde_json::{Value, json};
 
 use super::epoch::Epoch;
 use crate::{
-    model::{
-        profile::Profile,
-        spec::{Schema, redact},
-    },
+    model::spec::hidden_in,
     value::{digest, to_text},
 };
 
-const FORMAT: u32 = 1;
-/// No revision's own name ends so, since each ends in hexadecimal digits.
+/// A revision that has tokens is of format 2, so that an earlier release leaves it alone.
+const FORMATS: [u32; 2] = [1, 2];
+/// Release 0.2.0 stored a copy under this name while it replaced a revision.
 const SPARE: &str = "-spare";
-
-/// The name of the copy that stands in for a revision while that is replaced.
-pub(crate) fn spare_name(revision: &str) -> Text {
-    format!("{revision}{SPARE}").into()
-}
 
 /// One distinct spec of a class, whole but for its sensitive values: a ControllerRevision's `data`.
 #[derive(Clone, Debug, PartialEq, Eq, Deserialize, Serialize)]
@@ -41,9 +35,10 @@ pub struct Revision {
 }
 
 impl Revision {
-    /// `spec` must be redacted already.
+    /// `spec` must be sealed already.
     pub(crate) fn new(class: &ClassRef, served_as: Text, spec: Value) -> Self {
-        let mut revision = Self { name: Text::default(), format: FORMAT, class: class.clone(), served_as, spec };
+        let format = FORMATS[usize::from(!hidden_in(&spec).is_empty())];
+        let mut revision = Self { name: Text::default(), format, class: class.clone(), served_as, spec };
         let stem: String =
             format!("{}-{}", class.kind, class.name).to_ascii_lowercase().replace('.', "-").chars().take(46).collect();
         // As text, because RFC 8785 would round large integers.
@@ -51,13 +46,8 @@ impl Revision {
         revision
     }
 
-    pub(crate) fn named(self, name: Text) -> Self {
-        Self { name, ..self }
-    }
-
-    /// Under the same name, by which claims refer to it.
-    pub(crate) fn redacted(&self, profile: &Profile, schema: &Schema) -> Self {
-        Self { spec: redact(&self.spec, profile, schema), ..self.clone() }
+    pub(crate) fn is_sealed(&self) -> bool {
+        self.format == FORMATS[1]
     }
 
     /// Whether getting from this spec to the other may have taken a removal.
@@ -91,20 +81,21 @@ pub struct Stored {
     pub meta: Meta,
     /// `None` if we cannot read it. It may be a later release's, so it is left alone.
     pub revision: Option<Arc<Revision>>,
-    clean: OnceLock<bool>,
 }
 
 impl Stored {
     pub(crate) fn read(object: Untyped) -> Self {
-        let revision = Revision::deserialize(&object.spec).ok().filter(|revision| revision.format == FORMAT);
+        let revision = Revision::deserialize(&object.spec).ok().filter(|revision| FORMATS.contains(&revision.format));
         let name = object.meta.name.strip_suffix(SPARE).unwrap_or(&object.meta.name);
-        let revision = revision.map(|revision| Arc::new(revision.named(name.into())));
-        Self { meta: object.meta, revision, clean: OnceLock::new() }
+        let revision = revision.map(|revision| Arc::new(Revision { name: name.into(), ..revision }));
+        Self { meta: object.meta, revision }
     }
 
-    /// Whether it hides all that it must. Its data never changes, so that is worked out once.
-    pub(crate) fn is_clean(&self, work_out: impl FnOnce() -> bool) -> bool {
-        *self.clean.get_or_init(work_out)
+    /// The revision, if it is the spec that this object has, and when that was noticed.
+    pub(crate) fn reading_of(&self, class: &ClassRef, object: &Meta) -> Option<(Timestamp, &Revision)> {
+        let revision = self.revision.as_deref().filter(|revision| revision.class == *class)?;
+        let covers = |epoch: &Epoch| epoch.uid == object.uid && (epoch.first..=epoch.last).contains(&object.generation);
+        Some((self.epochs().into_iter().find(covers)?.noticed, revision))
     }
 
     pub fn epochs(&self) -> Vec<Epoch> {

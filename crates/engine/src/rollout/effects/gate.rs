@@ -12,14 +12,14 @@ use serde_json::json;
 use super::holds::{self, Holds};
 use crate::{
     karpenter::{
-        Pool,
+        Consolidation, Pool,
         budget::Budget,
         gate::{DECLARATION, Gate, GateRecord, SHUT, gate_record, is_restored, position},
         handoff::HandOff,
     },
     observe::Feed,
     rollout::fleet::Fleet,
-    value::to_text,
+    value::{MissingReason, to_text},
     write::{Event, EventReason, MergePatch, Op, Purpose, SpecPatch, Target, Write, remove, replace, test},
 };
 
@@ -29,10 +29,16 @@ const OPEN_AT_MOST: SignedDuration = SignedDuration::from_secs(90);
 /// Sets the gate's entry, making it if need be. A width of 0 shuts it. `None` if it is as wanted, or cannot be had.
 pub fn set(pool: &Pool, width: usize, now: Timestamp) -> Option<Write> {
     let old = gate_record(pool);
-    set_for(pool, width, old.as_ref(), old.as_ref().and_then(|old| old.uid.clone()), now)
+    set_for(pool, (width, pool.is_frozen), old.as_ref(), old.as_ref().and_then(|old| old.uid.clone()), now)
 }
 
-fn set_for(pool: &Pool, width: usize, old: Option<&GateRecord>, uid: Option<Text>, now: Timestamp) -> Option<Write> {
+fn set_for(
+    pool: &Pool,
+    (width, is_frozen): (usize, bool),
+    old: Option<&GateRecord>,
+    uid: Option<Text>,
+    now: Timestamp,
+) -> Option<Write> {
     if !pool.is_editable() {
         return None;
     }
@@ -58,7 +64,7 @@ fn set_for(pool: &Pool, width: usize, old: Option<&GateRecord>, uid: Option<Text
     };
     let new = GateRecord { nodes: nodes.clone(), declared, lookalikes, uid, removed };
     let deadline = (width > 0).then(|| Budget::deadline(now + OPEN_AT_MOST));
-    if budgets == pool.budgets && deadline == pool.deadline && old == Some(&new) {
+    if budgets == pool.budgets && deadline == pool.deadline && is_frozen == pool.is_frozen && old == Some(&new) {
         return None;
     }
     let restored = is_lost.then(|| {
@@ -67,7 +73,7 @@ fn set_for(pool: &Pool, width: usize, old: Option<&GateRecord>, uid: Option<Text
             format!("another writer removed the gate; add {DECLARATION} to the budgets in your manifest"),
         )
     });
-    Some(write(pool, budgets, deadline, Some(&new)).with_events(restored))
+    Some(write(pool, budgets, (deadline, is_frozen), Some(&new)).with_events(restored))
 }
 
 /// Shuts an open gate, even if our view of the pool's other fields is stale.
@@ -97,12 +103,17 @@ pub(crate) fn take_away(pool: &Pool) -> Option<Write> {
         Some(at) => drop(budgets.remove(at)),
         None => {}
     }
-    Some(write(pool, budgets, None, None))
+    Some(write(pool, budgets, (None, false), None))
 }
 
-fn write(pool: &Pool, mut budgets: Vec<Budget>, deadline: Option<Budget>, record: Option<&GateRecord>) -> Write {
-    let is_changed = budgets != pool.budgets || deadline != pool.deadline;
-    budgets.extend(deadline);
+fn write(
+    pool: &Pool,
+    mut budgets: Vec<Budget>,
+    (deadline, is_frozen): (Option<Budget>, bool),
+    record: Option<&GateRecord>,
+) -> Write {
+    let is_changed = budgets != pool.budgets || deadline != pool.deadline || is_frozen != pool.is_frozen;
+    budgets.extend(deadline.into_iter().chain(is_frozen.then(Budget::freeze)));
     let spec = is_changed.then(|| SpecPatch::Disruption { budgets: json!(budgets) });
     let patch = MergePatch::annotations([(names::GATE, record.map(to_text))]).with_spec(spec);
     Write::merge(Purpose::Gate, Target::Pool(pool.meta.name.clone()), &pool.meta, patch)
@@ -165,20 +176,23 @@ pub(super) fn plan(
     let (mut gates, mut wanted) = (BTreeMap::new(), Vec::new());
     for (template, pool) in fleet.snapshot.pools() {
         let (name, state) = (&pool.meta.name, Gate::of(pool));
-        if template.defect.is_some() {
+        if template.defect.as_ref().is_some_and(|defect| defect.reason != MissingReason::KeyUnavailable) {
             continue;
         }
         let holds = holds::of_pool(fleet, cleared, pool);
         let next = transition(state, wish(fleet, pool, &holds));
         let width = if let Gate::Open(width) = next { width } else { 0 };
+        // Consolidation would trade good nodes for ones of the change that halted.
+        let is_frozen = pool.consolidation == Consolidation::WhenUnderutilized && fleet.is_halted(name);
         let write = if next == Gate::Absent {
             take_away(pool).map(|write| write.with_events([removal(pool, fleet.claims_in(name))]))
         } else if fleet.gate_keepers(name).next().is_some() {
             let old = gate_record(pool)
                 .or_else(|| fleet.observations.sightings.gate_has_vanished(pool).then(GateRecord::default));
-            set_for(pool, width, old.as_ref(), Some(pool.meta.uid.clone()), fleet.now)
+            set_for(pool, (width, is_frozen), old.as_ref(), Some(pool.meta.uid.clone()), fleet.now)
         } else {
-            set(pool, width, fleet.now)
+            let old = gate_record(pool);
+            set_for(pool, (width, is_frozen), old.as_ref(), old.as_ref().and_then(|old| old.uid.clone()), fleet.now)
         };
         gates.extend((next != Gate::Absent && pool.is_editable()).then(|| (name.clone(), state)));
         writes.extend(write.or_else(|| disown(pool)));

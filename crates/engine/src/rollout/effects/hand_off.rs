@@ -3,8 +3,9 @@
 use foldhash::HashSet;
 use nodedrift_api::{
     Claim, Text,
-    ledger::Method,
+    ledger::{Method, Slot},
     names::{self, karpenter},
+    policy::DriftPolicyStatus,
 };
 
 use super::holds::is_to_start;
@@ -21,19 +22,26 @@ pub(super) fn write(fleet: &Fleet, cleared: &HashSet<Text>, claim: &Claim) -> Op
     let slot = fleet.stored_slot(claim).map(|(_, slot)| slot);
     let slot = slot.filter(|slot| slot.method == Method::Replace && cleared.contains(&claim.meta.uid));
     match (HandOff::of(claim), slot) {
-        (HandOff::None, Some(slot)) if is_to_start(fleet, cleared, claim) => {
-            let annotations = [
-                (names::HANDOFF, Some(to_text(&pool_hash(claim)?))),
-                (karpenter::POOL_HASH, Some(HANDED_OVER.to_owned())),
-            ];
-            let asked = format!("Karpenter is asked to replace it for {}", slot.reasons.join(", "));
-            let write =
-                Write::annotate(Purpose::Handoff, Target::Claim(claim.meta.name.clone()), &claim.meta, annotations);
-            Some(write.with_events([Event::normal(EventReason::HandedOver, asked)]))
-        }
+        (HandOff::None, Some(slot)) if is_to_start(fleet, cleared, claim) => ask(claim, slot),
         (HandOff::Asked | HandOff::PickedUp, Some(_)) => None,
         _ => stop(fleet, claim),
     }
+}
+
+/// For the slots that this status opens. They are sent only once it is stored.
+pub(crate) fn of_new_slots(fleet: &Fleet, status: &DriftPolicyStatus) -> Vec<Write> {
+    let new = status.rollout.slots.iter().filter(|slot| slot.started_at == fleet.now && slot.method == Method::Replace);
+    let claims = new.filter_map(|slot| Some((fleet.claim_of(slot)?, slot)));
+    let unasked = claims.filter(|(claim, _)| HandOff::of(claim) == HandOff::None && fleet.stored_slot(claim).is_none());
+    unasked.filter_map(|(claim, slot)| ask(claim, slot)).collect()
+}
+
+fn ask(claim: &Claim, slot: &Slot) -> Option<Write> {
+    let annotations =
+        [(names::HANDOFF, Some(to_text(&pool_hash(claim)?))), (karpenter::POOL_HASH, Some(HANDED_OVER.to_owned()))];
+    let asked = format!("Karpenter is asked to replace it for {}", slot.reasons.join(", "));
+    let write = Write::annotate(Purpose::Handoff, Target::Claim(claim.meta.name.clone()), &claim.meta, annotations);
+    Some(write.with_events([Event::normal(EventReason::HandedOver, asked)]))
 }
 
 /// Takes the claim back, if it is handed over. That cannot stop a replacement under way, but keeps Karpenter from trying

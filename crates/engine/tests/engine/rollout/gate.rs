@@ -137,7 +137,8 @@ fn cleanup_leaves_no_trace_of_a_rollout() {
     while let Some((write, _)) = cleanup::steps(&world.snapshot).pop() {
         assert!(world.apply(&write));
     }
-    let others = world.objects.iter().filter(|((feed, _), _)| !matches!(feed, Feed::Policies | Feed::ConfigMap));
+    let others =
+        world.objects.iter().filter(|((feed, _), _)| !matches!(feed, Feed::Policies | Feed::ConfigMap | Feed::Secret));
     let left: Vec<_> = others
         .map(|(_, object)| object.to_string())
         .filter(|text| text.contains("nodedrift") || text.contains("do-not-disrupt"))

@@ -14,6 +14,7 @@ pub mod karpenter;
 mod pace;
 mod replacements;
 mod reverts;
+mod rollback;
 mod simulation;
 mod stages;
 mod stops;

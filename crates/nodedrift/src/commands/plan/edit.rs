@@ -46,7 +46,7 @@ pub async fn resolve_patch(session: &Session, step: &Step, remarks: &mut Remarks
     let served = served.ok_or_else(|| anyhow!("the cluster does not serve {kind}"))?;
     let live = get(session, &served, target).await?.ok_or_else(|| anyhow!("{target} no longer exists"))?;
     let dry_run = DryRun { session, served: &served, target, live: Some(&live) };
-    let edited = dry_run.complete(&patched(&live.spec, &step.patch["spec"]), remarks).await;
+    let edited = dry_run.complete(&patched(&live.spec, &step.patch.expose()["spec"]), remarks).await;
     let edited = edited.with_context(|| format!("a dry run of the patch of {target} failed"))?;
     Ok(Edit { target: target.clone(), readings: vec![Reading::only(edited)], release: None })
 }

@@ -1,0 +1,65 @@
+//! The rollback of a policy, a class or a pool.
+
+use jiff::Timestamp;
+
+use super::{
+    mark, policy, restore,
+    step::{Refusal, Remedy, Rollback, Step},
+};
+use crate::{
+    commands::subject::Subject,
+    decide::Judgements,
+    observe::{Policy, Snapshot, stops::halt_of},
+};
+
+/// `to` names a revision. Without it, a class or a pool goes back by one edit.
+pub fn rollback(
+    snapshot: &Snapshot,
+    judgements: &Judgements,
+    subject: Subject,
+    to: Option<&str>,
+    now: Timestamp,
+) -> Result<Rollback, Refusal> {
+    let mut rollback = match (subject, to) {
+        (Subject::Policy(_), Some(_)) => return Err(Refusal::RevisionOfPolicy),
+        (Subject::Policy(policy), None) => policy::turn_back(snapshot, judgements, policy, now)?,
+        (Subject::Class(tracked), to) => {
+            let revision = match (to, restore::earlier(tracked).next()) {
+                (Some(given), _) => restore::named(tracked, given)?,
+                // Going back once more would bring back what was rolled back.
+                (None, Some(previous)) if mark::came_from(tracked.current) == Some(&*previous.name) => {
+                    return Ok(Rollback::default());
+                }
+                (None, Some(previous)) => previous.name.clone(),
+                (None, None) => return Err(Refusal::NoEarlierRevision(tracked.class().clone())),
+            };
+            let mut notes = Vec::new();
+            let steps = vec![restore::step(snapshot, tracked, &revision, &mut notes)?];
+            Rollback { steps, notes, ..Rollback::default() }
+        }
+    };
+    let is_concerned = |candidate: &&Policy| match subject {
+        Subject::Policy(named) => named.meta.name == candidate.meta.name,
+        Subject::Class(tracked) => tracked.claims(snapshot).any(|claim| policy::governs(snapshot, candidate, claim)),
+    };
+    for policy in snapshot.policies.iter().filter(is_concerned) {
+        rollback.policies.push(policy.meta.name.clone());
+        rollback.halted.extend(stays_halted(policy, &rollback.steps).then(|| policy.meta.name.clone()));
+    }
+    Ok(rollback)
+}
+
+/// A halt ends by itself once the revisions that its change came from are back.
+fn stays_halted(policy: &Policy, steps: &[Step]) -> bool {
+    halt_of(policy).is_some_and(|halt| {
+        let from = policy.status.rollout.change(&halt.pool).map(|change| &change.what.from);
+        let brings_back = |step: &Step| match (&step.remedy, from) {
+            (Remedy::Restore { revision, .. }, Some(from)) => {
+                from.node_class == **revision || from.node_pool == **revision
+            }
+            (Remedy::Pin { .. }, Some(_)) => &*step.object.kind != "DriftPolicy",
+            _ => false,
+        };
+        !steps.is_empty() && !steps.iter().any(brings_back)
+    })
+}

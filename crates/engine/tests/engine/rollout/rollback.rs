@@ -1,0 +1,120 @@
+//! The freeze, and the controller's own rollback.
+
+use nodedrift_engine::{commands::rollback::automatic, observe::Feed};
+use serde_json::json;
+
+use super::{
+    fleets::{governed, run_on, state},
+    karpenter::{Karpenter, budgets},
+};
+use crate::{
+    images::{image, offer},
+    workload::ailing,
+    world::{AKS, World, feed},
+};
+
+/// The first new node's pod crashes.
+fn rolling_back(nodes: usize) -> (World, Karpenter) {
+    let (mut world, karpenter) = governed(&[("a", nodes)], &json!({"onFailure": "Rollback"}));
+    world.snapshot.settings.rollback = true;
+    run_on(&mut world, &format!("a-{}", nodes + 1), &[ailing("web", "CrashLoopBackOff")]);
+    (world, karpenter)
+}
+
+/// Returns how many writes that took.
+fn roll_back(world: &mut World) -> usize {
+    let writes = automatic(&world.snapshot, &world.judgements, world.now);
+    writes.iter().filter(|write| world.apply(write)).count()
+}
+
+#[test]
+fn a_halt_freezes_the_pool_and_tells_what_it_cannot_stop() {
+    let (mut world, mut karpenter) = rolling_back(3);
+    for (claim, lifetime) in [("a-2", "24h"), ("a-3", "48h")] {
+        world.merge(Feed::Claims, claim, &json!({"spec": {"expireAfter": lifetime}}));
+    }
+    Karpenter::edit_pool(&mut world, "a", 1);
+    karpenter.run(&mut world, 80);
+    karpenter.launch(&mut world, "a", "0");
+    world.delete(Feed::Policies, "prod");
+    world.roll();
+    assert_eq!(budgets(&world, "a")[2]["reasons"], json!(["Underutilized"]));
+    world.policy(&json!({"action": "Remediate"}));
+    world.roll();
+    let message = state(&world, "Halted").1;
+    assert!(
+        message.ends_with("2 nodes have been launched from this change; these good nodes expire within a day: a-2")
+    );
+    Karpenter::edit_pool(&mut world, "a", 0);
+    karpenter.run(&mut world, 100);
+    assert_eq!(budgets(&world, "a").as_array().unwrap().len(), 2);
+}
+
+#[test]
+fn a_sensitive_value_is_restored_once_even_if_a_sync_undoes_that_at_once() {
+    let (mut world, mut karpenter) = rolling_back(2);
+    world.edit(AKS, &json!({"script": "a\nb"}));
+    world.roll();
+    for claim in ["a-1", "a-2"] {
+        karpenter.expire(&mut world, claim);
+    }
+    world.workload.pods.clear();
+    karpenter.run(&mut world, 60);
+    world.edit(AKS, &json!({"script": "c\nd"}));
+    run_on(&mut world, "a-5", &[ailing("web", "CrashLoopBackOff")]);
+    karpenter.run(&mut world, 80);
+    world.start();
+    world.roll();
+    assert_eq!((roll_back(&mut world), &world.get(feed(AKS), "default")["spec"]["script"]), (1, &json!("a\nb")));
+
+    world.edit(AKS, &json!({"script": "c\nd"}));
+    world.roll();
+    assert_eq!([roll_back(&mut world), roll_back(&mut world)], [1, 0]);
+    assert!(world.events.last().unwrap().contains("was rolled back before, and has come back"));
+    assert_eq!(
+        (&*state(&world, "Halted").0, &world.get(feed(AKS), "default")["spec"]["script"]),
+        ("CanaryFailed", &json!("c\nd"))
+    );
+}
+
+#[test]
+fn neither_a_pause_nor_somebodys_later_edit_is_overridden() {
+    let (mut world, mut karpenter) = rolling_back(2);
+    world.edit(AKS, &json!({"maxPods": 2}));
+    karpenter.run(&mut world, 80);
+    world.policy(&json!({"paused": true}));
+    assert_eq!(roll_back(&mut world), 0);
+    world.policy(&json!({"paused": false}));
+    world.edit(AKS, &json!({"maxPods": 3}));
+    world.roll();
+    roll_back(&mut world);
+    assert!(world.events.last().unwrap().ends_with("AKSNodeClass/default has been edited again"));
+    assert_eq!(world.get(feed(AKS), "default")["spec"]["maxPods"], 3);
+}
+
+#[test]
+fn a_bad_image_is_pinned_away_and_the_halt_ends_once_the_provider_follows() {
+    for nodes in [1, 2] {
+        let (mut world, mut karpenter) = rolling_back(nodes);
+        let versions =
+            json!({"properties": {"kubernetesVersion": {"type": "string"}, "nodeImageVersion": {"type": "string"}}});
+        world.set_schema(AKS, &json!({"properties": {"maxPods": {"type": "integer"}, "versions": versions}}));
+        let publish = |world: &mut World, version| {
+            let status = json!({"images": [offer(&image(version), "amd64")], "kubernetesVersion": "1.34.3"});
+            world.publish(AKS, "ImagesReady", &status);
+        };
+        for claim in world.names(&Feed::Claims) {
+            world.merge(Feed::Claims, &claim, &json!({"status": {"imageID": image("1.0.0")}}));
+        }
+        publish(&mut world, "2.0.0");
+        karpenter.run(&mut world, 80);
+        assert_eq!(roll_back(&mut world), 1, "{nodes}");
+        world.roll();
+        assert_eq!(roll_back(&mut world), 0, "{nodes}: {:?}", world.events.last());
+        let pin = json!({"kubernetesVersion": "1.34.3", "nodeImageVersion": "1.0.0"});
+        assert_eq!(world.get(feed(AKS), "default")["spec"]["versions"], pin);
+        publish(&mut world, "1.0.0");
+        karpenter.run(&mut world, 100);
+        assert_eq!((&*state(&world, "InSync").0, karpenter.started.len()), ("InSync", 2), "{nodes}");
+    }
+}
