@@ -36,16 +36,7 @@ pub async fn tell(binary: &Path) {
     show(&cluster, &["status"]).await;
 
     heading("The way back");
-    let patch = cluster.file("rollback.json", show(&cluster, &["rollback", "prod"]).await);
-    println!("\n$ kubectl patch nodepool general --type=merge --patch-file rollback.json");
-    print!(
-        "{}",
-        cluster
-            .kubectl_with(&["patch", "nodepool", "general", "--type=merge", "--patch-file", &patch], "")
-            .await
-            .exits(0)
-    );
-    show(&cluster, &["wait", "--rollout", "--timeout", "2m"]).await;
+    show(&cluster, &["rollback", "prod", "--apply", "--yes", "--wait", "--timeout", "2m"]).await;
     cluster.ready_pods("web", NODES).await;
     let now = karpenter.settled("general", NODES).await;
     println!(

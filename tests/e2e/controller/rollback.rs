@@ -155,10 +155,12 @@ async fn both_edited() -> (Cluster, Controller) {
 #[tokio::test]
 async fn where_one_patch_is_refused_none_is_applied() {
     let (cluster, _controller) = both_edited().await;
-    cluster.install_chart(&["rollback.enabled=true", "rbac.admissionGuard=true"]).await;
-    cluster.deny_writes("karpenter.sh", &["nodepools"]).await;
-    let refused = cluster.cli(&[&APPLY[..], &["--as", SERVICE_ACCOUNT]].concat()).await.fails();
-    assert_has(&refused, &["NodePool/general"]);
+    cluster.install_chart(&["rbac.viewers[0].kind=User", "rbac.viewers[0].name=ana"]).await;
+    for words in ["clusterrole classes --verb patch --resource aksnodeclasses", "clusterrolebinding classes --clusterrole classes --user ana"] {
+        cluster.kubectl(&["create"].into_iter().chain(words.split(' ')).collect::<Vec<_>>()).await.exits(0);
+    }
+    let refused = cluster.cli(&[&APPLY[..], &["--as", "ana"]].concat()).await.fails();
+    assert_has(&refused, &["nothing was changed, because NodePool/general cannot be patched", "forbidden"]);
     assert_eq!(spec_of(&cluster, AKS).await["maxPods"], 50);
 }
 

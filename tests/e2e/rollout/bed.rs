@@ -54,7 +54,10 @@ impl Bed {
 
     /// With a dynamic pool, in which `web` fills this many nodes.
     pub async fn dynamic(size: Size, pool: Value, web: Workload, nodes: usize) -> Self {
-        let mut cluster = Cluster::start(BINARY, &[]).await;
+        Self::dynamic_on(Cluster::start(BINARY, &[]).await, size, pool, web, nodes).await
+    }
+
+    pub async fn dynamic_on(mut cluster: Cluster, size: Size, pool: Value, web: Workload, nodes: usize) -> Self {
         cluster.run_workloads().await;
         let mut bed = Self::on(cluster).await;
         bed.karpenter.add_dynamic_pool("general", size, pool).await;

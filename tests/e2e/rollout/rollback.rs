@@ -1,14 +1,14 @@
 //! The way back from a bad edit: with one command, or with none.
 
 use nodedrift_testkit::{
-    KWOK, Workload, eventually, holds,
+    Cluster, KWOK, Workload, eventually, holds,
     karpenter::{Ailment, SMALL},
     linger, paths,
 };
 use serde_json::{Value, json};
 
 use super::Bed;
-use crate::assert_has;
+use crate::{BINARY, assert_has};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Bad {
@@ -20,10 +20,10 @@ enum Bad {
 impl Bed {
     /// Three nodes under the default policy, with this `onFailure`.
     async fn on_failure(what: &str) -> Self {
-        let mut bed = Self::with_web(3, json!({})).await;
+        let cluster = Cluster::start(BINARY, &[&format!("rollback.enabled={}", what == "Rollback")]).await;
+        let mut bed = Self::dynamic_on(cluster, SMALL, json!({}), Workload::deployment("web", 3), 3).await;
         if what == "Rollback" {
             bed.controller.terminate().await;
-            bed.cluster.install_chart(&["rollback.enabled=true"]).await;
             bed.controller = bed.cluster.launcher().set("ROLLBACK", "true").start().await;
         }
         bed.karpenter.world().fatal_label = Some("edit");

@@ -93,6 +93,15 @@ fn by_ids(tracked: Tracked, selector: ImageSelector, running: &Running) -> Resul
         // An architecture that has no good node to go by keeps what it launches now.
         ids.extend(commonest(&good).or(offered.first().map(|image| &*image.text)));
     }
+    if offers.is_empty() {
+        // The provider has yet to list the images of the last edit, which may be this very pin.
+        let terms = class.revision.spec[selector.field()].as_array().into_iter().flatten();
+        let pinned: Vec<_> = terms.filter_map(|term| term["id"].as_str()).collect();
+        if !ids.iter().all(|id| pinned.iter().any(|pinned| id.ends_with(pinned))) {
+            return Err(format!("the status of {name} does not list its images now"));
+        }
+        return Ok(Pin { patch: json!({}), image: listed(pinned), note: String::new() });
+    }
     // A claim of GCE has the image's whole URL.
     let ids: BTreeSet<_> = ids.into_iter().map(|id| id.find("projects/").map_or(id, |at| &id[at..])).collect();
     let mut patch = json!({selector.field(): ids.iter().map(|id| json!({"id": id})).collect::<Vec<_>>()});
