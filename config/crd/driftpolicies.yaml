@@ -149,6 +149,22 @@ spec:
                         maxItems: 100
                         type: array
                     type: object
+                  nodePool:
+                    description: The NodePool's template against its revision at launch.
+                    nullable: true
+                    properties:
+                      ignoreFields:
+                        description: >-
+                          Fields of the pool's spec whose edits are not drift, such as
+                          `template.spec.startupTaints`.
+                        items:
+                          maxLength: 256
+                          pattern: >-
+                            ^([A-Za-z0-9_-]+|\*|\["([^"\\]|\\.)*"\])(\.([A-Za-z0-9_-]+|\*)|\[([0-9]+|\*|"([^"\\]|\\.)*")\])*$
+                          type: string
+                        maxItems: 100
+                        type: array
+                    type: object
                 type: object
               karpenter:
                 default: {}

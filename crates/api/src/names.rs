@@ -17,6 +17,7 @@ pub const POOL_BASELINE: &str = "nodedrift.dev/nodepool-baseline";
 pub const MARKED: &str = "nodedrift.dev/marked";
 pub const HANDOFF: &str = "nodedrift.dev/handoff";
 pub const PROVIDER_HASH: &str = "nodedrift.dev/provider-hash";
+pub const KARPENTER_HASH: &str = "nodedrift.dev/karpenter-hash";
 pub const HAS_AGENT: &str = "nodedrift.dev/has-agent";
 pub const REPAIR: &str = "nodedrift.dev/repair";
 

@@ -90,6 +90,9 @@ pub struct Checks {
     /// The NodeClass against its revision at launch.
     #[serde(default)]
     pub node_class: ClassCheck,
+    /// The NodePool's template against its revision at launch.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub node_pool: Option<PoolCheck>,
     /// A claim older than this is drifted, for example `720h`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(regex(pattern = DURATION), length(max = 32))]
@@ -142,6 +145,15 @@ pub struct ImageCheck {
 pub struct ClassCheck {
     /// Fields of the class's spec whose edits are not drift, such as `kubelet.containerLogMaxFiles`,
     /// `blockDeviceMappings[*].ebs.iops` or `tags["example.com/owner"]`.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 100), inner(length(max = 256), regex(pattern = FIELD_PATH)))]
+    pub ignore_fields: Vec<String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct PoolCheck {
+    /// Fields of the pool's spec whose edits are not drift, such as `template.spec.startupTaints`.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 100), inner(length(max = 256), regex(pattern = FIELD_PATH)))]
     pub ignore_fields: Vec<String>,

@@ -274,7 +274,7 @@ impl Index {
             Feed::Policies => snapshot.remove_policy(name).map_or(Touched::Nothing, |_| Touched::Everything),
             Feed::Revisions => snapshot.revisions.remove(name).map_or(Touched::Nothing, |_| Touched::Plan),
             Feed::Pods | Feed::PodBudgets | Feed::Complaints => Touched::Nothing,
-            Feed::Secret => snapshot.vault.take().map_or(Touched::Nothing, |_| Touched::Plan),
+            Feed::Secret => snapshot.take_vault().map_or(Touched::Nothing, |_| Touched::Plan),
             Feed::ConfigMap => snapshot.config_map.take().map_or(Touched::Nothing, |_| Touched::Plan),
         }
     }

@@ -8,7 +8,7 @@ use kube::{
     api::ListParams,
     core::{ApiResource, DynamicObject, ObjectMeta, Request},
 };
-use nodedrift_api::{Pod, View};
+use nodedrift_api::View;
 use nodedrift_engine::{commands::fate::PolicyEvent, value::Version};
 use serde::de::DeserializeOwned;
 
@@ -101,7 +101,7 @@ pub async fn metadata(
 }
 
 /// The pods that have a Node.
-pub async fn pods(client: &Client) -> Result<Vec<Pod>, Error> {
+pub async fn pods<T: View>(client: &Client) -> Result<Vec<T>, Error> {
     list(client, &resources::pods(), ListParams::default().fields("spec.nodeName!=")).await
 }
 

@@ -81,6 +81,7 @@ harmless:
 providerHash:
   annotation: karpenter.k8s.aws/ec2nodeclass-hash
   versionAnnotation: karpenter.k8s.aws/ec2nodeclass-hash-version
+  besides: the CA bundle of the cluster, which may have been rotated
   ignores:
     - amiSelectorTerms
     - capacityReservationSelectorTerms

@@ -16,3 +16,5 @@ providerHash:
   annotation: karpenter.sh/nodepool-hash
   versionAnnotation: karpenter.sh/nodepool-hash-version
   ignores: [template.spec.requirements]
+  emptyIsAbsent: [template.metadata]
+  exact: true

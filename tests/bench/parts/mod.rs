@@ -4,6 +4,7 @@ mod edits;
 mod failover;
 mod first_start;
 pub mod inputs;
+mod plan;
 pub mod real_karpenter;
 mod rollout;
 mod status;
@@ -21,6 +22,7 @@ pub enum Part {
     Floor,
     Rest,
     Status,
+    Plan,
     Failover,
     Edits,
     Rollout,
@@ -46,6 +48,9 @@ pub async fn run(mut bench: Bench, chosen: &[Part]) {
     }
     if wants(Part::Status) {
         status::measure(&bench).await;
+    }
+    if wants(Part::Plan) {
+        plan::measure(&bench).await;
     }
 
     bench.activity.spawn(bench.world.clone().churn());

@@ -66,6 +66,8 @@ fn a_wrong_file_is_named_with_line_and_cause_and_is_not_quoted() {
         (CLEAN.replacen(' ', "\u{a0}", 1).into_bytes(), &["line 1 has a no-break space"]),
         (format!("```yaml\n{CLEAN}```\n").into_bytes(), &["line 1 is a Markdown fence"]),
         (b"// hush\n{\n  \"kind\": \"A\"\n}".to_vec(), &["line 1 is a // comment"]),
+        (b"{\n  // hush\n  \"apiVersion\": \"v1\", \"kind\": \"A\"\n}".to_vec(), &["line 2 is a // comment"]),
+        (format!("Pulled: example.com/a:1\nDigest: sha256:0\n---\n{CLEAN}").into_bytes(), &["that Helm prints"]),
         (b"kind: A\n? [hush, b]\n: c".to_vec(), &["in.yaml", "line 2"]),
         (b"kind: A\ntoken: *hush\n".to_vec(), &["alias", "line 2"]),
         (b"kind: A\ntoken: !!int hush\n".to_vec(), &["line 2"]),

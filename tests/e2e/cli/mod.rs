@@ -2,6 +2,8 @@
 
 mod appliers;
 mod completion;
+mod differential;
+mod feasibility;
 mod history;
 mod input;
 mod nodes;

@@ -91,7 +91,10 @@ async fn a_pool_that_a_release_renames_takes_its_nodes_with_it() {
     insta::assert_snapshot!(plan(&cluster, &renamed, &prune).await.exits(1));
     let report: Value =
         plan(&cluster, &renamed, &[&prune[..], &["-o", "json"]].concat()).await.exits(1).parse().unwrap();
-    assert_eq!(report["deleted"], json!([{"name": "old", "node": "old", "nodePool": "old", "pods": 1}]));
+    assert_eq!(
+        report["deleted"],
+        json!([{"name": "old", "node": "old", "nodePool": "old", "pods": 1, "cause": "Pruned"}])
+    );
 
     Tool::Helm4.apply(&cluster, "nodes", &renamed).await;
     let pools = cluster.list(paths::POOLS).await;

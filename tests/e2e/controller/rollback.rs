@@ -156,7 +156,10 @@ async fn both_edited() -> (Cluster, Controller) {
 async fn where_one_patch_is_refused_none_is_applied() {
     let (cluster, _controller) = both_edited().await;
     cluster.install_chart(&["rbac.viewers[0].kind=User", "rbac.viewers[0].name=ana"]).await;
-    for words in ["clusterrole classes --verb patch --resource aksnodeclasses", "clusterrolebinding classes --clusterrole classes --user ana"] {
+    for words in [
+        "clusterrole classes --verb patch --resource aksnodeclasses",
+        "clusterrolebinding classes --clusterrole classes --user ana",
+    ] {
         cluster.kubectl(&["create"].into_iter().chain(words.split(' ')).collect::<Vec<_>>()).await.exits(0);
     }
     let refused = cluster.cli(&[&APPLY[..], &["--as", "ana"]].concat()).await.fails();

@@ -1,8 +1,9 @@
 //! What an operator can do about a node or a rollout that does not move. `None` means that it moves by itself.
 
 use jiff::Timestamp;
-use nodedrift_api::{ledger::Culprit, names};
+use nodedrift_api::{Claim, ledger::Culprit, names};
 
+use super::warnings::class_is_going;
 use crate::{
     decide::{Status, Verdict},
     observe::{Policy, Snapshot, Stops, stops::halt_of},
@@ -21,13 +22,15 @@ pub fn for_wait(snapshot: &Snapshot, policy: Option<&Policy>, wait: &Wait, now: 
 }
 
 /// For a node that is not drifted.
-pub fn for_verdict(claim: &str, verdict: &Verdict) -> Option<String> {
-    (verdict.status() == Status::Unknown).then(|| match verdict.reason() {
+pub fn for_verdict(snapshot: &Snapshot, claim: &Claim, verdict: &Verdict) -> Option<String> {
+    let name = &claim.meta.name;
+    let for_unknown = (verdict.status() == Status::Unknown).then(|| match verdict.reason() {
         "BaselineUnknown" => {
-            format!("run `nodedrift accept {claim}` if it is as it should be, or else `nodedrift mark {claim}`")
+            format!("run `nodedrift accept {name}` if it is as it should be, or else `nodedrift mark {name}`")
         }
         _ => "see to the input that is missing; nothing is done to the node until then".to_owned(),
-    })
+    });
+    for_unknown.or_else(|| class_is_going(snapshot, snapshot.launch_class(claim)))
 }
 
 pub fn for_reason(snapshot: &Snapshot, policy: Option<&Policy>, reason: WaitReason, now: Timestamp) -> Option<String> {

@@ -10,6 +10,7 @@ use nodedrift_api::{
 use crate::{
     act::conditions,
     decide::Verdict,
+    karpenter::provider_hash::{RECORDS, is_shielded},
     karpenter::{handoff::HandOff, karpenters_drifted},
     observe::{Snapshot, stops::stoppable},
     rollout::effects::{gate, hand_off, holds, provider_hash, repair, taint},
@@ -45,9 +46,7 @@ fn others(snapshot: &Snapshot) -> impl Iterator<Item = (Write, String)> {
             .claims
             .values()
             .filter(|claim| claim.pool() == Some(&current.meta.name) && !HandOff::of(claim).is_recorded());
-        let released = of_pool
-            .filter(|claim| karpenters_drifted(claim).is_some() || claim.annotation(names::PROVIDER_HASH).is_some())
-            .count();
+        let released = of_pool.filter(|claim| karpenters_drifted(claim).is_some() || is_shielded(claim)).count();
         let removal = gate::take_away(pool)
             .map(|write| (write, format!("remove the gate, which releases {released} drifted nodes to Karpenter")));
         removal.or_else(|| Some((gate::disown(pool)?, "give up ownership of the budgets".to_owned())))
@@ -103,9 +102,8 @@ fn of_claim(snapshot: &Snapshot, claim: &Claim) -> Option<(Write, String)> {
         annotations.extend(undo.into_iter().map(|(key, value)| (key.to_owned(), value)));
         effect += ", and take back the hand-off";
     }
-    if claim.annotation(names::PROVIDER_HASH).is_some() {
-        annotations.extend(provider_hash::undo(claim));
-        effect += ", and restore the provider's hash, so that Karpenter sees the ignored edit";
+    for record in RECORDS {
+        annotations.extend(provider_hash::undo(claim, record));
     }
     if !annotations.is_empty() {
         return Some((Write::annotate(Purpose::Cleanup, target, &claim.meta, annotations), effect));

@@ -1,23 +1,53 @@
 //! Warnings about pools and policies that are set up in a way that will surprise their owner. They change no verdict.
 
+use std::collections::BTreeSet;
+
 use jiff::Timestamp;
-use nodedrift_api::names;
+use nodedrift_api::{ClassRef, names};
 
 use crate::{
+    decide::{
+        unclaimed::{has_no_kubelet, is_virtual},
+        versions::of_kubelet,
+    },
     karpenter::{
         Headroom, Pool,
         budget::false_window,
         gate::{DECLARATION, Gate, is_restored},
     },
     observe::{Policy, Snapshot, stops::Kept},
+    value::Support,
 };
 
-/// By pool, what is wrong with its budgets.
+/// By pool, what is wrong with its budgets or its class.
 pub fn budget_warnings(snapshot: &Snapshot, now: Timestamp) -> impl Iterator<Item = (&str, String)> {
     snapshot.pools().flat_map(move |(_, pool)| {
-        let warnings = [pool.unreadable_budget(), no_window(pool, now), awaits_policy(pool), is_kept(snapshot, pool)];
+        let warnings = [
+            pool.unreadable_budget(),
+            no_window(pool, now),
+            awaits_policy(pool),
+            is_kept(snapshot, pool),
+            class_is_going(snapshot, &pool.class).map(|it| format!("NodePool/{}: {it}", pool.meta.name)),
+        ];
         warnings.into_iter().flatten().map(|warning| (&*pool.meta.name, warning))
     })
+}
+
+/// A provider keeps a class until its last node is gone, and launches nothing from it meanwhile.
+pub fn class_is_going(snapshot: &Snapshot, class: &ClassRef) -> Option<String> {
+    let is_going = snapshot.current(class)?.meta.deleting;
+    is_going.then(|| format!("{class} is being deleted, so nothing can launch from it; name another class in the pool"))
+}
+
+/// For Fargate's Nodes, which are otherwise left out.
+pub fn outside_skew_policy(snapshot: &Snapshot) -> Vec<String> {
+    let nodes = snapshot.nodes.values().filter(|node| is_virtual(node) && !has_no_kubelet(node));
+    let warnings = nodes.filter_map(|node| {
+        let support = Support::of(&of_kubelet(node).ok()?, snapshot.server.settled.as_ref()?);
+        let (name, version) = (&node.meta.name, &node.kubelet_version);
+        (support != Support::Supported).then(|| format!("kubelet {version} of {name} is {support}; restart its pod"))
+    });
+    warnings.collect::<BTreeSet<_>>().into_iter().collect()
 }
 
 /// Goes by what the controller last stored.
@@ -75,7 +105,7 @@ pub(super) fn limits_warning(pool: &Pool) -> Option<String> {
 pub(super) fn gate_warning(before: &Pool, after: &Pool) -> Option<String> {
     (Gate::of(before).is_in_place() && !Gate::of(after).is_in_place()).then(|| {
         format!(
-            "the budgets of NodePool/{} would drop our gate until the controller puts it back; to leave no gap, declare {DECLARATION} among them",
+            "the budgets of NodePool/{} would drop our gate until the controller puts it back; to leave no gap, declare `{DECLARATION}` among them",
             before.meta.name
         )
     })

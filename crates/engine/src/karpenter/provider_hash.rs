@@ -27,7 +27,14 @@ impl ProviderHash {
     }
 }
 
-/// The `nodedrift.dev/provider-hash` annotation.
+/// The annotations that hold a [`Saved`]: for the class's hash, and for the pool's.
+pub(crate) const RECORDS: [&str; 2] = [names::PROVIDER_HASH, names::KARPENTER_HASH];
+
+/// Whether we hide an edit of the claim's class or pool from Karpenter.
+pub(crate) fn is_shielded(claim: &Claim) -> bool {
+    RECORDS.iter().any(|record| claim.meta.annotations.has(record))
+}
+
 #[derive(Deserialize, Serialize)]
 pub(crate) struct Saved {
     pub annotation: String,
@@ -36,14 +43,14 @@ pub(crate) struct Saved {
 }
 
 /// The record of our change, unless the provider has written its own hash over it since.
-pub(crate) fn saved(claim: &Claim) -> Option<Saved> {
+pub(crate) fn saved(claim: &Claim, record: &str) -> Option<Saved> {
     claim
         .meta
         .annotations
-        .json(names::PROVIDER_HASH)
+        .json(record)
         .filter(|saved: &Saved| claim.annotation(&saved.annotation) == Some(&saved.given))
 }
 
 pub fn original(claim: &Claim) -> Option<ProviderHash> {
-    saved(claim).map(|saved| saved.original)
+    saved(claim, names::PROVIDER_HASH).map(|saved| saved.original)
 }

@@ -340,7 +340,10 @@ impl ClassHistory {
         let explains_provider_hash = current.profile.provider_hash.as_ref().is_some_and(|rule| {
             // With no profile and no schema, a respelled or reordered value is an edit too.
             let literal = Rules { profile: &Profile::default(), schema: &Schema::default(), ignore: &rule.ignores };
-            !literal.diff(from, to).is_empty()
+            // Under another key, a hidden value may have been edited unseen.
+            blind.is_some()
+                || !literal.diff(from, to).is_empty()
+                || !current.rules(&[]).hashed_diff(from, to).is_empty()
         });
         let may_be_respelled = current.profile.is_fallback() && current.rules(ignore).may_be_respelled(from, to);
         let apart = current.checked_apart(ignore);

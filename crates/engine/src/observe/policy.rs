@@ -3,7 +3,7 @@
 use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::apimachinery::pkg::{apis::meta::v1::Condition, util::intstr::IntOrString};
 use nodedrift_api::{
-    Meta, Untyped,
+    ClassRef, GroupKind, Meta, Untyped,
     ledger::{Ledger, Pause},
     names,
     policy::{Action, Canary, DriftPolicySpec, DriftPolicyStatus, OnFailure},
@@ -29,7 +29,9 @@ pub struct Policy {
     /// We cannot tell what it asks for, or of which claims, so it selects them all and nothing is concluded.
     pub unreadable: bool,
     pub selector: Selector,
+    /// In classes.
     pub ignore: Vec<FieldPath>,
+    pub ignore_in_pool: Vec<FieldPath>,
     pub min_age: Option<SignedDuration>,
     pub max_age: Option<SignedDuration>,
     pub windows: Vec<Window>,
@@ -44,6 +46,11 @@ pub struct Policy {
 
 fn keep<T>(problems: &mut Vec<String>, field: &str, parsed: Result<T, impl ToString>) -> Option<T> {
     parsed.map_err(|cause| problems.push(format!("{field}: {}", cause.to_string()))).ok()
+}
+
+fn ignored(problems: &mut Vec<String>, field: &str, paths: &[String]) -> Vec<FieldPath> {
+    let paths = paths.iter().filter_map(|path| keep(problems, field, path.parse::<FieldPath>()));
+    paths.flat_map(|path| with_keys_hidden(&path).into_iter().chain([path])).collect()
 }
 
 fn decode<'a, T: Deserialize<'a> + Default>(value: &'a serde_json::Value) -> serde_json::Result<T> {
@@ -94,9 +101,9 @@ impl Policy {
 
         let selector = keep(&mut problems, "selector", Selector::new(spec.selector.clone().unwrap_or_default()));
         problems.extend(selector.as_ref().and_then(Selector::flaw).map(|flaw| format!("selector: {flaw}")));
-        let paths = checks.node_class.ignore_fields.iter().map(|path| path.parse::<FieldPath>());
-        let paths = paths.filter_map(|path| keep(&mut problems, "checks.nodeClass.ignoreFields", path));
-        let ignore = paths.flat_map(|path| with_keys_hidden(&path).into_iter().chain([path])).collect();
+        let ignore = ignored(&mut problems, "checks.nodeClass.ignoreFields", &checks.node_class.ignore_fields);
+        let of_pool = checks.node_pool.as_ref().map_or(&[][..], |check| &check.ignore_fields);
+        let ignore_in_pool = ignored(&mut problems, "checks.nodePool.ignoreFields", of_pool);
         let windows = rollout.windows.iter().map(|w| Window::new(&w.schedule, &w.duration, w.time_zone.as_deref()));
         let windows = windows.filter_map(|window| keep(&mut problems, "rollout.windows", window)).collect();
         keep(&mut problems, "rollout.maxUnavailable", max_unavailable(rollout.max_unavailable.as_ref(), 1));
@@ -110,6 +117,7 @@ impl Policy {
             unreadable: selector.is_none(),
             selector: selector.unwrap_or_default(),
             ignore,
+            ignore_in_pool,
             min_age,
             max_age: max_age.filter(|age| !age.is_zero()),
             windows,
@@ -137,6 +145,11 @@ impl Policy {
         spec.rollout.canary = Some(Canary { nodes: Some(0), soak: None });
         spec.karpenter.gate = Some(false);
         Self::new(Meta { name: "".into(), ..meta }, spec, status)
+    }
+
+    /// The fields that it does not count in this class or pool.
+    pub fn ignored_in(&self, object: &ClassRef) -> &[FieldPath] {
+        if object.group_kind() == GroupKind::pool() { &self.ignore_in_pool } else { &self.ignore }
     }
 
     /// How messages name it.
@@ -193,11 +206,11 @@ impl Policy {
         self.spec.rollout.max_failures.and_then(|number| usize::try_from(number).ok()).unwrap_or(1).max(1)
     }
 
-    /// Whether it keeps the gate on its pools. Turning a halted policy to `Observe` must not release the bad change.
     pub(crate) fn rolls_back(&self) -> bool {
         self.spec.rollout.on_failure == Some(OnFailure::Rollback)
     }
 
+    /// Whether it keeps the gate on its pools. Turning a halted policy to `Observe` must not release the bad change.
     pub fn gates(&self) -> bool {
         self.spec.karpenter.gate.unwrap_or(self.spec.action == Action::Remediate || self.status.rollout.halt.is_some())
     }

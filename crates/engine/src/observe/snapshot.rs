@@ -310,7 +310,18 @@ impl Snapshot {
         if let Some(key) = &vault.key {
             self.keying = Keying::Stored(key.clone());
         }
+        self.take_vault();
         self.vault = Some(vault);
+    }
+
+    /// The values that revisions still need are kept, in case the Secret has been emptied.
+    pub fn take_vault(&mut self) -> Option<Vault> {
+        let vault = self.vault.take()?;
+        for ClassHistory { timeline, values, .. } in self.classes.values_mut() {
+            let tokens = timeline.revisions.values().flat_map(|revision| hidden_in(&revision.spec));
+            values.extend(tokens.filter_map(|token| Some((token.to_owned(), vault.values.get(token)?.clone()))));
+        }
+        Some(vault)
     }
 
     pub fn remove_class(&mut self, class: &ClassRef, seen_by: SeenBy, now: Timestamp) {

@@ -146,7 +146,7 @@ fn for_edit(
 fn needs<'a>(fleet: &Fleet<'a>, scope: &Scope<'a>, ledger: &Ledger, change: &Change, first: &Scope) -> Vec<Need> {
     let (proven, from) = (first.stored.proven.clone().unwrap_or_default(), &change.what.from);
     let mut needs = Vec::new();
-    for (class, comparison) in change::compare(fleet, &scope.policy.ignore, &change.what.pool, from) {
+    for (class, comparison) in change::compare(fleet, Some(scope.policy), &change.what.pool, from) {
         let epochs = fleet.snapshot.classes.get(&class.revision.class).into_iter().flat_map(|it| &it.timeline.epochs);
         let began = epochs.filter(|it| [&from.node_class, &from.node_pool].iter().any(|name| ***name == *it.revision));
         let began = began.map(|epoch| epoch.from).max().unwrap_or_default();

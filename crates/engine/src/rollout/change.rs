@@ -44,17 +44,18 @@ pub(super) struct Aim {
 /// The class that a pool launches from and the pool itself, each compared with its revision in `build`.
 pub(super) fn compare<'a>(
     fleet: &Fleet<'a>,
-    ignore: &[FieldPath],
+    policy: Option<&Policy>,
     pool: &str,
     build: &Build,
 ) -> Vec<(&'a ClassState, Option<Arc<Comparison>>)> {
     let Some((template, class)) = fleet.templates(pool) else { return Vec::new() };
-    let one = |class: &ClassRef, revision: &str, ignore| {
+    let one = |class: &ClassRef, revision: &str| {
         let history = fleet.snapshot.classes.get(class)?;
+        let ignore = policy.map_or(&[][..], |policy| policy.ignored_in(class));
         Some((history.current.as_ref()?, history.compare(&revision.into(), ignore)))
     };
-    let of_pool = template.and_then(|pool| one(&pool, &build.node_pool, &[]));
-    one(class, &build.node_class, ignore).into_iter().chain(of_pool).collect()
+    let of_pool = template.and_then(|pool| one(&pool, &build.node_pool));
+    one(class, &build.node_class).into_iter().chain(of_pool).collect()
 }
 
 /// `None` while that cannot be told, as just after a restart. A change then stays as it is.
@@ -76,7 +77,7 @@ pub(super) fn aim(fleet: &Fleet, policy: Option<&Policy>, pool: &str) -> Option<
         kubernetes_version: (launches.as_ref().map(Version::plain).or_else(pinned))
             .or_else(|| Some(snapshot.server.settled.as_ref()?.plain()))?,
     };
-    let compared = compare(fleet, policy.map_or(&[], |policy| &policy.ignore), pool, &build);
+    let compared = compare(fleet, policy, pool, &build);
     let specs: Vec<_> = compared.iter().map(|(_, same)| Some(&same.as_ref()?.counted)).collect::<Option<_>>()?;
     Some(Aim {
         goal: format!("{GOAL_PREFIX}{}{}", digest_of(fleet, policy, pool, &build, &specs), class.looked_up),
@@ -204,7 +205,7 @@ pub(super) fn begin(fleet: &Fleet, scope: &Scope, pool: &str, earlier: Option<&C
 }
 
 fn difference(fleet: &Fleet, policy: &Policy, pool: &str, from: Build, to: Build) -> Difference {
-    let compared = compare(fleet, &policy.ignore, pool, &from);
+    let compared = compare(fleet, Some(policy), pool, &from);
     let edits = compared.iter().flat_map(|(_, comparison)| comparison).flat_map(|comparison| &comparison.edits);
     let fields = edits.map(|edit| edit.path.brief()).take(MOST_FIELDS).collect();
     Difference { pool: pool.to_owned(), from, to, fields }
@@ -214,18 +215,17 @@ fn difference(fleet: &Fleet, policy: &Policy, pool: &str, from: Build, to: Build
 pub(super) fn is_undone(fleet: &Fleet, policy: Option<&Policy>, change: &Change) -> bool {
     let Difference { pool, from, to, .. } = &change.what;
     let Some(Aim { build: now, .. }) = aim(fleet, policy, pool) else { return false };
+    let is_offered = |image: &String| {
+        now.images.iter().any(|it| it.eq_ignore_ascii_case(image) || image.rsplit('/').next() == Some(it))
+    };
     let gives = |build: &Build| {
-        let compared = compare(fleet, policy.map_or(&[], |policy| &policy.ignore), pool, build);
-        let is_offered = |image: &String| {
-            now.images.iter().any(|it| it.eq_ignore_ascii_case(image) || image.rsplit('/').next() == Some(it))
-        };
+        let compared = compare(fleet, policy, pool, build);
         compared.iter().all(|(class, comparison)| {
             // A pin is how an image is turned back.
             let pins = if from.images == to.images { Vec::new() } else { class.profile.image.pins() };
             let is_pin = |path: &FieldPath| pins.iter().any(|pin| pin.covers(path) || path.covers(pin));
             comparison.as_ref().is_some_and(|it| it.doubt.is_none() && it.edits.iter().all(|edit| is_pin(&edit.path)))
-        }) && build.images.iter().all(is_offered)
-            && build.kubernetes_version == now.kubernetes_version
+        }) && build.kubernetes_version == now.kubernetes_version
     };
     let is_new = |claim: &&&Claim| {
         claim.meta.created > change.claims.newest_at_start && claim.is_launched() && !claim.is_leaving()
@@ -234,7 +234,9 @@ pub(super) fn is_undone(fleet: &Fleet, policy: Option<&Policy>, change: &Change)
     // What a revert came from is the change that halted.
     change.direction == Direction::Forward
         && gives(from)
-        && !gives(to)
+        // The old nodes may run several images, and a pin brings back one.
+        && (from.images.is_empty() || from.images.iter().any(is_offered))
+        && !(gives(to) && to.images.iter().all(is_offered))
         && (new.peek().is_none() || new.any(|claim| fleet.is_drifted(claim)))
 }
 

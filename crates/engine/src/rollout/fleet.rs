@@ -27,6 +27,7 @@ use crate::{
         Ask, Observations, Observer, Policy, Snapshot, Stops,
         stops::{Kept, copied_halt},
     },
+    value::FieldPath,
 };
 
 /// The pool whose change the claim is part of. Hosts have none, and go by their class.
@@ -145,14 +146,23 @@ impl<'a> Scope<'a> {
 
     /// Ignored paths that none of the selected kinds has: a typo would leave a field unignored.
     fn unknown_fields(&self, snapshot: &Snapshot) -> Vec<String> {
-        if self.policy.ignore.is_empty() || self.members.is_empty() {
-            return Vec::new();
+        let unknown = |check: &str, paths: &[FieldPath], kinds: &BTreeSet<GroupKind>| -> Vec<_> {
+            let admits = |kind: &GroupKind, path: &FieldPath| {
+                snapshot.schemas.get(kind).is_none_or(|schema| schema.admits(path))
+            };
+            // The parser added those with a hidden key, beside the paths that the user wrote.
+            let unknown = paths.iter().filter(|path| !kinds.iter().any(|it| admits(it, path)) && !has_hidden_key(path));
+            let object = if check == "nodePool" { "pool" } else { "class" };
+            unknown
+                .map(|path| format!("checks.{check}.ignoreFields: no selected {object} has a field {path}"))
+                .collect()
+        };
+        let mut problems = unknown("nodePool", &self.policy.ignore_in_pool, &[GroupKind::pool()].into());
+        if !self.policy.ignore.is_empty() && !self.members.is_empty() {
+            let kinds = self.members.iter().map(|claim| &claim.class).map(ClassRef::group_kind).collect();
+            problems.extend(unknown("nodeClass", &self.policy.ignore, &kinds));
         }
-        let kinds: BTreeSet<_> = self.members.iter().map(|claim| &claim.class).map(ClassRef::group_kind).collect();
-        let known = |path| kinds.iter().any(|kind| snapshot.schemas.get(kind).is_none_or(|schema| schema.admits(path)));
-        // The parser added those with a hidden key, beside the paths that the user wrote.
-        let unknown = self.policy.ignore.iter().filter(|path| !known(path) && !has_hidden_key(path));
-        unknown.map(|path| format!("checks.nodeClass.ignoreFields: no selected class has a field {path}")).collect()
+        problems
     }
 }
 

@@ -284,10 +284,11 @@ fn has_other_image(run: &Run, claim: &Claim) -> bool {
 fn goal_stands(run: &Run, slot: &Slot) -> bool {
     let (fleet, policy) = (run.fleet, run.scope.policy);
     let Some((pool, class)) = fleet.templates(&slot.pool) else { return false };
-    let histories = [Some(class), pool.as_ref()].into_iter().flatten().filter_map(|it| fleet.snapshot.classes.get(it));
-    let was_edited = histories.into_iter().any(|history| {
+    let was_edited = [Some(class), pool.as_ref()].into_iter().flatten().any(|object| {
+        let Some(history) = fleet.snapshot.classes.get(object) else { return false };
         let since = history.timeline.epochs.iter().filter(|epoch| epoch.noticed > slot.started_at);
-        since.filter_map(|epoch| history.compare(&epoch.revision, &policy.ignore)).any(|it| !it.edits.is_empty())
+        let mut compared = since.filter_map(|epoch| history.compare(&epoch.revision, policy.ignored_in(object)));
+        compared.any(|comparison| !comparison.edits.is_empty())
     });
     !was_edited && change::aim(fleet, Some(policy), &slot.pool).is_some_and(|aim| aim.goal == slot.goal)
 }

@@ -162,8 +162,8 @@ fn to_change<'a>(
 
 /// It lacked what only the provider checks, and its specs were not sealed.
 fn of_0_2_0(fleet: &Fleet, scope: &Scope, pool: &str, build: &Build) -> String {
-    let compared = change::compare(fleet, &scope.policy.ignore, pool, build);
-    let ignored = |class: &ClassState| if class.pool.is_some() { &[] } else { &*scope.policy.ignore };
+    let compared = change::compare(fleet, Some(scope.policy), pool, build);
+    let ignored = |class: &ClassState| scope.policy.ignored_in(&class.revision.class);
     let specs: Vec<_> = compared.iter().map(|(class, _)| class.counted(class.digested(), ignored(class))).collect();
     format!("2-{}", change::digest_of(fleet, Some(scope.policy), pool, build, &Vec::from_iter(&specs)))
 }

@@ -3,7 +3,7 @@
 use nodedrift_api::{GroupKind, Untyped, decode};
 use nodedrift_engine::{
     commands::preview::{
-        Applier, Edit, Preview, Proposal, Reading, Standing, placeholders, policy_kind, preview, readings,
+        Applier, Deletion, Edit, Preview, Proposal, Reading, Standing, placeholders, policy_kind, preview, readings,
     },
     model::profile::{Profile, Profiles},
     observe::Feed,
@@ -14,12 +14,18 @@ use crate::world::{AKS, EC2, Kind, OCI, POOL, TOY, World, feed};
 
 /// Of the object `default`, with these fields merged into its spec.
 fn preview_of(world: &mut World, kind: Kind, fields: &Value) -> Preview {
+    preview_with(world, kind, fields, &Value::Null)
+}
+
+fn preview_with(world: &mut World, kind: Kind, fields: &Value, metadata: &Value) -> Preview {
     world.reconcile();
     let mut object = world.get(feed(kind), "default").clone();
+    let live = object["spec"].clone();
     json_patch::merge(&mut object["spec"], fields);
     object["metadata"]["generation"] = (object["metadata"]["generation"].as_i64().unwrap() + 1).into();
     let readings = vec![Reading::only(decode(&object.to_string()).unwrap())];
-    let edit = Edit { target: GroupKind::new(kind.0, kind.1).named("default"), readings, release: None };
+    let edit =
+        Edit { target: GroupKind::new(kind.0, kind.1).named("default"), readings, metadata: metadata.clone(), live };
     preview(&world.snapshot, &world.judgements, &Proposal { edits: vec![edit], ..Proposal::default() }, world.now)
 }
 
@@ -174,19 +180,58 @@ fn a_field_that_chooses_images_is_in_doubt_even_if_a_policy_ignores_it() {
 }
 
 #[test]
-fn only_a_spelling_that_karpenter_hashes_gets_a_note() {
+fn what_only_karpenter_hashes_counts_unless_the_gate_hides_it() {
     let kubelet = json!({"cpuCFSQuotaPeriod": "1s", "containerLogMaxSize": "1Gi"});
     let template = |spec: Value| json!({"template": {"spec": spec}});
-    for (kind, fields, is_noted) in [
-        (POOL, template(json!({"expireAfter": "720h0m0s"})), false),
-        (POOL, template(json!({"taints": [{"key": "b"}, {"key": "a"}]})), false),
-        (AKS, json!({"kubelet": {"cpuCFSQuotaPeriod": "1000ms"}}), false),
-        (AKS, json!({"tags": {"a": "b"}}), false),
-        (AKS, json!({"kubelet": {"containerLogMaxSize": "1024Mi"}}), true),
+    let may_drift = "MayDrift NodeClassDrift Hash";
+    for (kind, fields, expected) in [
+        (POOL, template(json!({"expireAfter": "720h0m0s"})), ""),
+        (POOL, template(json!({"taints": [{"key": "b"}, {"key": "a"}]})), ""),
+        (POOL, json!({"template": {"metadata": {}}}), ""),
+        (POOL, template(json!({"startupTaints": []})), "NewlyDrifted NodePoolDrifted []"),
+        (POOL, json!({"template": {"metadata": {"labels": {}}}}), "NewlyDrifted NodePoolDrifted {}"),
+        (AKS, json!({"kubelet": {"cpuCFSQuotaPeriod": "1000ms"}}), ""),
+        (AKS, json!({"tags": {"a": "b"}}), ""),
+        (AKS, json!({"kubelet": {"containerLogMaxSize": "1024Mi"}}), may_drift),
+        (AKS, json!({"linuxOSConfig": {}}), may_drift),
     ] {
-        let preview = preview_of(&mut pooled(AKS, &json!({"kubelet": kubelet}), ""), kind, &fields);
-        assert!(preview.is_all_clear());
-        assert_eq!(preview.notes.join("").contains("Karpenter's own hash"), is_noted, "{fields}");
+        let mut world = pooled(AKS, &json!({"kubelet": kubelet}), "");
+        let preview = preview_of(&mut world, kind, &fields);
+        assert_eq!((&*fate(&preview, "a"), preview.is_all_clear()), (expected, expected.is_empty()), "{fields}");
+        world.policy(&json!({"action": "Remediate"}));
+        assert!(preview_of(&mut world, kind, &fields).is_all_clear(), "{fields}");
+    }
+}
+
+#[test]
+fn a_field_that_is_newer_than_this_release_may_drift() {
+    let requirement = json!([{"key": "a", "operator": "DoesNotExist", "strict": true}]);
+    for fields in [
+        json!({"rebalance": true}),
+        json!({"disruption": {"driftAfter": "1h"}}),
+        json!({"template": {"spec": {"requirements": requirement}}}),
+    ] {
+        let preview = preview_of(&mut pooled(AKS, &json!({}), ""), POOL, &fields);
+        assert_eq!(fate(&preview, "a"), "MayDrift NodePoolDrifted NoRule", "{fields}");
+    }
+}
+
+#[test]
+fn a_pool_that_is_made_again_or_shrinks_loses_nodes() {
+    let (hook, options) = ("argocd.argoproj.io/hook", "argocd.argoproj.io/sync-options");
+    for (annotations, replicas, expected) in [
+        (json!({"helm.sh/hook": "pre-install, pre-upgrade"}), 1, Some(Deletion::Recreated)),
+        (json!({hook: "PreSync"}), 1, Some(Deletion::Recreated)),
+        (json!({options: "Force=true,Replace=true"}), 1, Some(Deletion::Recreated)),
+        (json!({hook: "Skip", options: "Replace=true"}), 2, None),
+        (json!({}), 0, Some(Deletion::Surplus)),
+    ] {
+        let mut world = pooled(AKS, &json!({}), "");
+        world.edit(POOL, &json!({"replicas": 1}));
+        let preview =
+            preview_with(&mut world, POOL, &json!({"replicas": replicas}), &json!({"annotations": annotations}));
+        assert_eq!(preview.deleted.values().next().copied(), expected, "{annotations}");
+        assert_eq!(preview.is_all_clear(), expected.is_none());
     }
 }
 

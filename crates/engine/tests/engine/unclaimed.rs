@@ -172,8 +172,9 @@ fn the_odd_nodes_out_get_advisories_and_stay_in_sync() {
         add(&mut world, name, &json!({}), &json!({"kernelVersion": kernel, "containerRuntimeVersion": runtime}));
         world.pass(60);
     }
-    let runtime = "runtime is 1.7, and 2.0 on 2 of 4 nodes";
-    assert_eq!(advisories(&world), [runtime, runtime, "kernel is 6.8.0-2, and 6.8.0-1 on 3 of 4 nodes", ""]);
+    let kernel = "kernel is 6.8.0-1, and 6.8.0-2 on 1 of 4 nodes";
+    let both = format!("{kernel}; runtime is 1.7, and 2.0 on 2 of 4 nodes");
+    assert_eq!(advisories(&world), [&*both, &both, "", kernel]);
     assert_eq!(reasons(&world), ["InSync"; 4]);
 }
 
@@ -195,4 +196,21 @@ fn an_image_whose_name_dates_it_is_advised_on_after_ninety_days() {
         let advice = advisories(&world).remove(0);
         assert_eq!(advice.split_once(" dates from ").map(|(_, rest)| &rest[..10]), date, "{image} {os}");
     }
+}
+
+#[test]
+fn an_image_that_is_ahead_of_the_server_is_not_the_target() {
+    let mut world = with_images(EKS_IMAGE, &["ami-01"]);
+    add(&mut world, "n1", &json!({EKS_IMAGE: "ami-02"}), &json!({"kubeletVersion": "v1.35.0"}));
+    assert_eq!(each(&world, |judged| judged.verdict.findings.is_empty()), [true, false]);
+}
+
+#[test]
+fn the_older_system_is_named_even_where_most_run_it() {
+    let mut world = World::new();
+    for (name, os) in [("a", "Ubuntu 22.04.10 LTS"), ("b", "Ubuntu 22.04.9 LTS"), ("c", "Ubuntu 22.04.9 LTS")] {
+        add(&mut world, name, &json!({}), &json!({"osImage": os}));
+    }
+    let older = "os is Ubuntu 22.04.9 LTS, and Ubuntu 22.04.10 LTS on 1 of 3 nodes";
+    assert_eq!(advisories(&world), ["", older, older]);
 }

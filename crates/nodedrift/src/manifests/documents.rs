@@ -13,11 +13,23 @@ const MAX_VALUES: usize = 4_000_000;
 type Document = (usize, Compact);
 
 pub(super) fn read(text: &str) -> Result<Vec<Document>, String> {
+    if text.starts_with("Pulled: ") {
+        return Err(
+            "it begins with the Pulled: and Digest: lines that Helm prints for a chart from a registry; leave them out"
+                .to_owned(),
+        );
+    }
     // JSON objects one after another, as jq prints them, are not YAML. YAML may begin with a brace too.
     let json_fault = match text.trim_start().starts_with('{').then(|| first_fault_as_json(text)) {
         Some(None) => return from_json(text).map_err(|error| error.to_string()),
         fault => fault.flatten(),
     };
+    // YAML would read such a line as part of the next key.
+    if let Some(json) = &json_fault
+        && text.lines().nth(json.line().saturating_sub(1)).is_some_and(|line| line.trim_start().starts_with("//"))
+    {
+        return Err(format!("line {} is a // comment, which neither JSON nor YAML has", json.line()));
+    }
     from_yaml(text).map_err(|error| {
         let line = error.location().map_or(0, |at| line_of(&at));
         match json_fault {

@@ -11,12 +11,15 @@ mod packed;
 
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 
 use self::{compact::Compact, objects::Object};
 
 pub use files::{MAX_BYTES, files_in, read_text};
 pub use packed::{Manifest, Packed, unpack};
+
+pub const WHERE_ELSE: &str =
+    "Add -R to read subdirectories, and give what `kustomize build` or `helm template` prints to -f -";
 
 #[derive(Default)]
 pub struct Input {
@@ -44,7 +47,12 @@ pub fn scan(paths: &[PathBuf], recursive: bool) -> Result<Input> {
     for path in paths {
         let files =
             if path.is_dir() { files_in(path, &["yaml", "yml", "json"], recursive)? } else { vec![path.clone()] };
-        ensure!(!files.is_empty(), "{} has no .yaml, .yml or .json file", path.display());
+        ensure!(!files.is_empty(), "{} has no .yaml, .yml or .json file. {WHERE_ELSE}", path.display());
+        // Its patches are in no file that we would read.
+        if let Some(file) = files.iter().find(|file| file.file_stem().is_some_and(|stem| stem == "kustomization")) {
+            let directory = file.parent().unwrap_or(path).display();
+            bail!("{directory} is for Kustomize, so nothing was read; give what `kustomize build` prints to -f -");
+        }
         for file in files {
             let name = if file == Path::new("-") { "standard input".to_owned() } else { file.display().to_string() };
             let text = read_text(&file).with_context(|| name.clone())?;

@@ -1,7 +1,9 @@
 //! Puts an edited class or pool into a snapshot, and foresees what the provider and Karpenter will make of it.
 
+use std::{cell::RefCell, collections::BTreeMap};
+
 use jiff::Timestamp;
-use nodedrift_api::{Claim, GroupKind, Untyped, names};
+use nodedrift_api::{Claim, GroupKind, Text, Untyped, names};
 use serde_json::Value;
 
 use super::{
@@ -12,7 +14,8 @@ use super::{
 use crate::{
     commands::warnings::gate_warning,
     decide::{Check, Finding, Template, Verdict},
-    model::{profile::Profile, spec::Rules},
+    karpenter::gate::Gate,
+    model::spec::Change,
     observe::{ClassState, Policy, SeenBy, Snapshot},
     value::{FieldPath, Reason},
 };
@@ -23,6 +26,8 @@ pub(super) struct ClassEdit {
     before: ClassState,
     images: Option<ImageEdit>,
     selectors: Vec<SelectorEdit>,
+    /// What moves Karpenter's hash, by the revision that it is compared from.
+    hashed: RefCell<BTreeMap<Text, Vec<Change>>>,
 }
 
 impl ClassEdit {
@@ -33,7 +38,7 @@ impl ClassEdit {
             keep_status_current(&mut object, &before);
             let template = if before.pool.is_some() { Template::Pool } else { Template::Class };
             if template == Template::Pool || &*kind.group == names::GROUP {
-                return Self { template, before, images: None, selectors: Vec::new() };
+                return Self { template, before, images: None, selectors: Vec::new(), hashed: RefCell::default() };
             }
             let spec = before.hide(&object.spec);
             let changes = all_changes(&before, &spec);
@@ -42,7 +47,7 @@ impl ClassEdit {
             if let Some(images) = &images {
                 images.publish(&mut object);
             }
-            Self { template, before, images, selectors }
+            Self { template, before, images, selectors, hashed: RefCell::default() }
         });
         snapshot.put_class(kind, &object, SeenBy::Watch, now);
         edit
@@ -70,25 +75,53 @@ impl ClassEdit {
             }
         }
         let check = self.template.check();
+        let reason = if check == Check::NodePool { Reason::NodePoolDrifted } else { Reason::NodeClassDrift };
         if judged.missing_input(check).is_some()
             && !judged.has_finding(check)
             && let Some(history) = after.classes.get(&self.before.revision.class)
             && let Some(edit) = history.compare(&self.before.revision.name, self.ignored(after, claim))
         {
-            let reason = if check == Check::NodePool { Reason::NodePoolDrifted } else { Reason::NodeClassDrift };
             let findings = edit.changes.iter().map(|change| Finding::of_change(reason.clone(), change));
             found.doubts.extend(findings.map(|finding| Doubt { finding, cause: Cause::MissingInput }));
         }
+        if !judged.has_finding(check) {
+            let moved = self.moves_hash(after, claim);
+            let findings = moved.iter().map(|change| Finding::of_change(reason.clone(), change));
+            if self.before.profile.provider_hash.as_ref().is_some_and(|rule| rule.exact) {
+                found.findings.extend(findings);
+            } else if found.doubts.is_empty() {
+                found.doubts.extend(findings.map(|finding| Doubt { finding, cause: Cause::Hash }));
+            }
+        }
+    }
+
+    /// The edits for which Karpenter would replace the claim though we do not count them. Under the gate it does not.
+    fn moves_hash(&self, after: &Snapshot, claim: &Claim) -> Vec<Change> {
+        let object = &self.before.revision.class;
+        let is_gated = after.policies_for(&claim.meta.labels).next().is_some_and(Policy::gates)
+            && after.pool_of(claim).is_some_and(|(_, pool)| Gate::of(pool) != Gate::Lost);
+        let Some((history, edited)) = after.classes.get(object).zip(after.current(object)) else { return Vec::new() };
+        if is_gated || !after.karpenter_in_charge(claim) || self.before.revision.name == edited.revision.name {
+            return Vec::new();
+        }
+        // A claim whose hash is behind is compared from its launch, since the edit may be a way back.
+        let hashes = self.template.provider_hash(claim, history).zip(self.before.provider_hash.as_ref());
+        let is_behind = hashes.is_none_or(|(ours, theirs)| ours.contradicts(theirs));
+        let launched = history.launch_spec(&self.template.baseline(after, claim, history).revision);
+        let from = launched.filter(|_| is_behind).unwrap_or(&self.before.revision);
+        let mut known = self.hashed.borrow_mut();
+        let diff = || edited.rules(&[]).hashed_diff(&from.spec, &edited.revision.spec);
+        known.entry(from.name.clone()).or_insert_with(diff).clone()
     }
 
     fn ignored<'a>(&self, after: &'a Snapshot, claim: &'a Claim) -> &'a [FieldPath] {
-        let policy = after.policies_for(&claim.meta.labels).next().filter(|_| self.template == Template::Class);
-        policy.map_or(&[], |policy| &policy.ignore)
+        let policy = after.policies_for(&claim.meta.labels).next();
+        policy.map_or(&[], |policy| policy.ignored_in(&self.before.revision.class))
     }
 
     pub fn notes(&self, after: &Snapshot) -> Vec<String> {
         let class = &self.before.revision.class;
-        let Some((history, edited)) = after.classes.get(class).zip(after.current(class)) else { return Vec::new() };
+        let Some(edited) = after.current(class) else { return Vec::new() };
         let mut notes = Vec::from_iter(
             edited.defect.as_ref().map(|defect| format!("its nodes would be Unknown: {}", defect.detail)),
         );
@@ -104,18 +137,6 @@ impl ClassEdit {
             }
         }
         notes.dedup();
-        if !moves_provider_hash(&self.before, edited) {
-            return notes;
-        }
-        let at_risk = claims().filter(|claim| after.karpenter_in_charge(claim)).filter(|claim| {
-            let policy = after.policies_for(&claim.meta.labels).next().filter(|_| self.template == Template::Class);
-            let comparison = history.compare(&self.before.revision.name, self.ignored(after, claim));
-            !policy.is_some_and(Policy::gates) && comparison.is_some_and(|c| c.changes.is_empty())
-        });
-        match at_risk.count() {
-            0 => {}
-            nodes => notes.push(format!("the edit of {class} is no drift to nodedrift, but Karpenter's own hash may count it and replace {nodes} nodes")),
-        }
         notes
     }
 }
@@ -126,19 +147,4 @@ fn keep_status_current(object: &mut Untyped, before: &ClassState) {
     for condition in conditions.filter(|condition| condition["observedGeneration"] == before.meta.generation) {
         condition["observedGeneration"] = object.meta.generation.into();
     }
-}
-
-/// Karpenter and its providers hash a decoded spec: durations by their length, lists as sets, and an implied field
-/// by its value. A quantity or an ID may well be a string there, so its spelling counts.
-fn moves_provider_hash(before: &ClassState, after: &ClassState) -> bool {
-    let Some(rule) = &after.profile.provider_hash else { return false };
-    let implied = after.profile.implied.iter().map(|implied| FieldPath::of(&[&implied.field]));
-    let profile = Profile {
-        ignore: rule.ignores.clone(),
-        quantities: Vec::new(),
-        case_blind: implied.filter(|field| after.profile.case_blind.contains(field)).collect(),
-        ..Profile::clone(&after.profile)
-    };
-    let rules = Rules { profile: &profile, schema: &after.schema, ignore: &[] };
-    !rules.diff(&before.revision.spec, &after.revision.spec).is_empty()
 }

@@ -23,6 +23,10 @@ pub enum Cause {
     Cloud,
     /// The check lacks an input, such as the revision at launch.
     MissingInput,
+    /// We do not count the edit, and the provider's own hash may.
+    Hash,
+    /// The field is newer than this release.
+    NoRule,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]

@@ -6,14 +6,18 @@ mod change;
 mod class_edit;
 mod client_side;
 mod doubt;
+mod feasibility;
 mod images;
+mod losses;
 mod placeholders;
 mod proposal;
 mod release;
 mod rollouts;
 mod selectors;
 mod server_side;
+mod tenant;
 mod trial;
+mod unknown;
 mod upgrade;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -28,6 +32,7 @@ use self::{
 use super::warnings::limits_warning;
 use crate::{
     decide::{Finding, FindingKind, Judgements},
+    karpenter::blockers::PodBudgets,
     observe::Snapshot,
 };
 
@@ -35,9 +40,12 @@ pub use applier::{Applier, KUBECTL, Reading, Standing, readings};
 pub use change::{Change, Effect};
 pub use client_side::merge_patch;
 pub use doubt::{Cause, Doubt, Prospect, Uncertainty};
+pub use feasibility::Feasibility;
+pub use losses::Deletion;
 pub use placeholders::{placeholders, variables};
 pub use proposal::{Edit, Proposal, policy_kind};
-pub use release::{is_kept_by_helm, release_in};
+pub use release::is_kept_by_helm;
+pub use tenant::Tenant;
 pub use upgrade::Upgrade;
 
 pub struct Preview {
@@ -47,8 +55,9 @@ pub struct Preview {
     pub changes: BTreeMap<Text, Change>,
     /// By claim, for those whose findings may end up otherwise than `changes` says.
     pub uncertain: BTreeMap<Text, Uncertainty>,
-    /// The claims that would go with their pool.
-    pub deleted: BTreeSet<Text>,
+    pub deleted: BTreeMap<Text, Deletion>,
+    /// The claims that are drifted already, and that a gate, a budget or a policy would no longer hold back.
+    pub released: Vec<Text>,
     /// The pools whose nodes would then be replaced.
     pub pools: BTreeSet<Text>,
     /// What each policy concerned would then do.
@@ -56,20 +65,36 @@ pub struct Preview {
     pub notes: Vec<String>,
     /// Signs that the input is not all that will happen.
     pub warnings: Vec<String>,
+    /// Why the edit cannot work.
+    pub errors: Vec<String>,
 }
 
 impl Preview {
-    /// Whether no node would or may newly drift, and none would be deleted.
+    /// Whether no node would or may newly drift, and none would be deleted or released.
     pub fn is_all_clear(&self) -> bool {
         self.deleted.is_empty()
+            && self.released.is_empty()
             && self.changes.values().all(|change| change.effect != Effect::NewlyDrifted)
             && self.uncertain.values().all(|open| open.prospect != Prospect::MayDrift)
+    }
+
+    /// For the claims that the edit would or may have replaced. The pods are by Node.
+    pub fn feasibility(
+        &self,
+        before: &Snapshot,
+        pods: (&BTreeMap<Text, Vec<Tenant>>, &PodBudgets),
+        now: Timestamp,
+    ) -> Feasibility {
+        let drifted = self.changes.iter().filter(|(_, change)| !change.added.is_empty()).map(|(name, _)| name);
+        let doubted = self.uncertain.iter().filter(|(_, it)| it.prospect == Prospect::MayDrift).map(|(name, _)| name);
+        Feasibility::of((before, &self.after), drifted.chain(doubted).chain(&self.released).collect(), pods, now)
     }
 }
 
 /// `current` is what the fleet's verdicts are now.
 pub fn preview(snapshot: &Snapshot, current: &Judgements, proposal: &Proposal, now: Timestamp) -> Preview {
-    let bench = Bench::new(snapshot, current, now);
+    let deleted = losses::deleted(snapshot, proposal);
+    let bench = Bench::new(snapshot, current, &deleted, now);
     let Trial { after, mut judgements, found, mut notes } = bench.try_out(proposal, |edit| &edit.readings[0].result);
     let others = other_trials(&bench, proposal, &found);
     if others.iter().any(|(_, differences)| !differences.is_empty()) {
@@ -96,12 +121,25 @@ pub fn preview(snapshot: &Snapshot, current: &Judgements, proposal: &Proposal, n
     }
     let pools = rollouts::pools_to_roll(&after, &judgements, proposal, &changes);
     notes.extend(pools.values().copied().filter_map(limits_warning));
-    let deleted = current.keys().filter(|name| trial::is_deleted(snapshot, proposal, &snapshot.claims[*name]));
+    let (errors, unchecked) = feasibility::missing_classes(&after, proposal);
+    notes.extend(unchecked);
+    let mut released = losses::released((snapshot, current), (&after, &judgements), proposal, now);
+    // Those that go in any case are counted once.
+    released.retain(|name| !deleted.contains_key(name));
+    changes.retain(|name, _| !deleted.contains_key(name));
+    uncertain.retain(|name, _| !deleted.contains_key(name));
+    let warnings = [
+        release::warnings(snapshot, proposal),
+        losses::warnings(snapshot, &after, proposal),
+        ahead_of_server(&after, proposal),
+    ];
     Preview {
         pools: pools.into_keys().cloned().collect(),
         policies: rollouts::policies(&after, &judgements, proposal, &changes, now),
-        deleted: deleted.cloned().collect(),
-        warnings: release::warnings(snapshot, proposal).into_iter().chain(ahead_of_server(&after, proposal)).collect(),
+        deleted,
+        released,
+        errors,
+        warnings: warnings.concat(),
         after,
         changes,
         uncertain,

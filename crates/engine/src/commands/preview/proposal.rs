@@ -1,6 +1,7 @@
 //! What a preview is asked about.
 
 use nodedrift_api::{ClassRef, GroupKind, Untyped, names};
+use serde_json::Value;
 
 use super::applier::Reading;
 use crate::value::Version;
@@ -19,8 +20,10 @@ pub struct Edit {
     pub target: ClassRef,
     /// At least one. Those in use come first.
     pub readings: Vec<Reading<Untyped>>,
-    /// The Helm release that the manifest says it is from.
-    pub release: Option<String>,
+    /// Of the manifest.
+    pub metadata: Value,
+    /// The spec that the cluster has now, or null.
+    pub live: Value,
 }
 
 pub fn policy_kind() -> GroupKind {

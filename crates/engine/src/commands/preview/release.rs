@@ -13,8 +13,8 @@ const NAMESPACE: &str = "meta.helm.sh/release-namespace";
 const INSTANCE: &str = "app.kubernetes.io/instance";
 
 /// The release that a manifest names. Helm adds its annotations only as it installs, but most charts set a label.
-pub fn release_in(metadata: &Value) -> Option<String> {
-    metadata["annotations"][NAME].as_str().or(metadata["labels"][INSTANCE].as_str()).map(str::to_owned)
+fn release_in(metadata: &Value) -> Option<&str> {
+    metadata["annotations"][NAME].as_str().or(metadata["labels"][INSTANCE].as_str())
 }
 
 /// Whether Helm leaves the object in place when its release drops it.
@@ -35,7 +35,7 @@ pub(super) fn warnings(snapshot: &Snapshot, proposal: &Proposal) -> Vec<String> 
     let is_pool = |target: &ClassRef| target.group_kind() == GroupKind::pool();
 
     let edited: BTreeSet<_> = proposal.edits.iter().map(|edit| &edit.target).collect();
-    let named: BTreeSet<_> = proposal.edits.iter().filter_map(|edit| edit.release.as_deref()).collect();
+    let named: BTreeSet<_> = proposal.edits.iter().filter_map(|edit| release_in(&edit.metadata)).collect();
     let releases = || live.iter().filter_map(|(target, meta)| Some((target, release_of(meta)?)));
     let is_ours = |(target, (_, name)): &(&ClassRef, (&str, &str))| edited.contains(target) || named.contains(name);
     let mut ours: BTreeSet<_> = releases().filter(is_ours).map(|(_, release)| release).collect();

@@ -3,12 +3,14 @@
 use std::collections::BTreeMap;
 
 use jiff::{SignedDuration, Timestamp};
-use nodedrift_api::{Claim, GroupKind, Labels, Text, Untyped, names};
+use nodedrift_api::{Claim, Labels, Text, Untyped, names};
 
 use super::{
     class_edit::ClassEdit,
     doubt::{Cause, Doubt, Found},
+    losses::Deletion,
     proposal::{Edit, Proposal, policy_kind},
+    unknown,
 };
 use crate::{
     act::stamp::missing_stamps,
@@ -22,6 +24,7 @@ use crate::{
 pub(super) struct Bench<'a> {
     snapshot: &'a Snapshot,
     current: &'a Judgements,
+    deleted: &'a BTreeMap<Text, Deletion>,
     offline: Snapshot,
     judged_offline: Judgements,
     now: Timestamp,
@@ -40,7 +43,12 @@ fn judge(snapshot: &Snapshot, now: Timestamp) -> Judgements {
 }
 
 impl<'a> Bench<'a> {
-    pub fn new(snapshot: &'a Snapshot, current: &'a Judgements, now: Timestamp) -> Self {
+    pub fn new(
+        snapshot: &'a Snapshot,
+        current: &'a Judgements,
+        deleted: &'a BTreeMap<Text, Deletion>,
+        now: Timestamp,
+    ) -> Self {
         let mut offline = snapshot.clone();
         offline.clouds.access.clear();
         offline.server.contender = None;
@@ -48,7 +56,7 @@ impl<'a> Bench<'a> {
             unstamp_all(&mut offline);
         }
         stamp_all(&mut offline);
-        Self { snapshot, current, judged_offline: judge(&offline, now), offline, now }
+        Self { snapshot, current, deleted, judged_offline: judge(&offline, now), offline, now }
     }
 
     pub fn try_out(&self, proposal: &Proposal, choose: impl Fn(&Edit) -> &Untyped) -> Trial {
@@ -74,6 +82,8 @@ impl<'a> Bench<'a> {
         }
 
         let judgements = judge(&after, self.now);
+        let unknown = proposal.edits.iter().map(|edit| (edit, unknown::doubts(edit, &choose(edit).spec)));
+        let unknown: Vec<_> = unknown.filter(|(_, doubts)| !doubts.is_empty()).collect();
         let found = judgements.iter().filter_map(|(name, judgement)| {
             let (was, offline) = (&self.current.get(name)?.verdict, &self.judged_offline.get(name)?.verdict);
             let (claim, judged) = (&after.claims[name], &judgement.verdict);
@@ -85,6 +95,11 @@ impl<'a> Bench<'a> {
                     edit.foresee(&after, claim, (was, judged), &mut found);
                 }
             }
+            let governs = |edit: &Edit| {
+                let policy = after.policies_for(&claim.meta.labels).next().map(|it| policy_kind().named(&it.meta.name));
+                [claim.pool_ref(), policy].into_iter().flatten().any(|object| object == edit.target)
+            };
+            found.doubts.extend(unknown.iter().filter(|(edit, _)| governs(edit)).flat_map(|(_, it)| it.clone()));
             Some((name.clone(), found))
         });
         let found = found.collect();
@@ -93,7 +108,7 @@ impl<'a> Bench<'a> {
 
     /// Returns notes on what the deletions leave behind.
     fn delete(&self, after: &mut Snapshot, proposal: &Proposal) -> Vec<String> {
-        after.claims.retain(|_, claim| !is_deleted(self.snapshot, proposal, claim));
+        after.claims.retain(|name, _| self.deleted.get(name).is_none_or(|why| *why == Deletion::Surplus));
         let notes = proposal.deletions.iter().map(|target| {
             let users = after.claims.values().filter(|claim| claim.class == *target).count();
             if target.group_kind() == policy_kind() {
@@ -118,13 +133,6 @@ impl<'a> Bench<'a> {
             cause: Cause::Cloud,
         })
     }
-}
-
-/// A pool owns its claims, so they go with it.
-pub(super) fn is_deleted(snapshot: &Snapshot, proposal: &Proposal, claim: &Claim) -> bool {
-    snapshot
-        .pool_of(claim)
-        .is_some_and(|(_, pool)| proposal.deletions.contains(&GroupKind::pool().named(&pool.meta.name)))
 }
 
 /// What the claim's policy and class say about its image.

@@ -9,7 +9,7 @@ use nodedrift_api::Node;
 use super::change::{Change, Effect, compare};
 use crate::{
     decide::{
-        unclaimed::{NodeCheck, NodeVerdict, is_virtual, judge_unclaimed},
+        unclaimed::{NodeCheck, NodeVerdict, has_no_kubelet, judge_unclaimed},
         versions::of_kubelet,
     },
     observe::Snapshot,
@@ -38,7 +38,7 @@ impl<'a> Upgrade<'a> {
         let mut upgrade = Self { changes: changes.collect(), ..Self::default() };
 
         let mut machines: Vec<_> =
-            after.nodes.values().filter(|node| !node.meta.deleting && !is_virtual(node)).collect();
+            after.nodes.values().filter(|node| !node.meta.deleting && !has_no_kubelet(node)).collect();
         machines.sort_by_key(|node| &node.meta.name);
         for node in machines {
             match of_kubelet(node).map(|kubelet| Support::of(&kubelet, version)) {

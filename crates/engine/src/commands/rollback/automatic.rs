@@ -1,7 +1,7 @@
 //! `rollout.onFailure: Rollback`: the controller does what `rollback --apply` would, once for each change.
 
 use jiff::Timestamp;
-use nodedrift_api::{change::Direction, ledger::Halt, names};
+use nodedrift_api::{ClassRef, GroupKind, change::Direction, ledger::Halt, names};
 
 use super::{mark, step::Step, subject::rollback};
 use crate::{
@@ -24,7 +24,7 @@ pub fn automatic(snapshot: &Snapshot, judgements: &Judgements, now: Timestamp) -
             && [Feed::Claims, Feed::Policies, Feed::Revisions, Feed::ConfigMap].iter().all(|it| snapshot.is_live(it))
     };
     let writes = halted.filter(is_due).flat_map(|(policy, halt)| {
-        of_policy(snapshot, judgements, policy, now)
+        of_policy(snapshot, judgements, policy, halt, now)
             .unwrap_or_else(|cause| Vec::from_iter(give_up(policy, halt, &cause)))
     });
     writes.collect()
@@ -34,6 +34,7 @@ fn of_policy(
     snapshot: &Snapshot,
     judgements: &Judgements,
     policy: &Policy,
+    halt: &Halt,
     now: Timestamp,
 ) -> Result<Vec<Write>, String> {
     let rollback = rollback(snapshot, judgements, Subject::Policy(policy), None, now).map_err(|it| it.to_string())?;
@@ -51,7 +52,20 @@ fn of_policy(
         let news = format!("rolled back, because DriftPolicy/{} halted", policy.meta.name);
         Ok(mark::write(snapshot, step, &class.meta).with_events([Event::warning(EventReason::RolledBack, news)]))
     };
-    rollback.steps.iter().map(write).collect()
+    // Another pool's change may be a good one.
+    let failed = policy.status.rollout.changes.iter().filter(|it| it.what.pool == halt.pool || !it.bad.is_empty());
+    let is_at_fault = |step: &&Step| {
+        let mut pools = failed.clone().map(|change| &change.what.pool);
+        snapshot.current(&step.object).is_none() || pools.any(|pool| is_made_from(snapshot, pool, &step.object))
+    };
+    rollback.steps.iter().filter(is_at_fault).map(write).collect()
+}
+
+/// Hosts have no pool, and go by the name of their class.
+fn is_made_from(snapshot: &Snapshot, pool: &str, object: &ClassRef) -> bool {
+    let own = GroupKind::pool().named(pool);
+    let class = snapshot.current(&own).and_then(|current| Some(&current.pool.as_ref()?.class));
+    own == *object || class == Some(object) || pool == object.to_string()
 }
 
 /// Says so once for each halt.

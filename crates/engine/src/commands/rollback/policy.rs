@@ -41,13 +41,13 @@ pub(super) fn turn_back(
     // For each class and pool, how many drifted nodes run each revision.
     let mut runs = BTreeMap::<ClassRef, BTreeMap<Text, usize>>::new();
     let (mut images, mut notes) = (Vec::new(), BTreeSet::new());
-    let (ledger, mut undone) = (&policy.status.rollout, BTreeSet::new());
+    let (ledger, mut undone, mut restored) = (&policy.status.rollout, BTreeSet::new(), BTreeSet::new());
     for Change { what: Difference { pool, from, to, .. }, direction, .. } in &ledger.changes {
         let revisions = [(&from.node_class, &to.node_class), (&from.node_pool, &to.node_pool)];
         let edited = revisions.into_iter().filter(|(from, to)| from != to).filter_map(|(from, _)| {
             let (class, history) =
                 snapshot.classes.iter().find(|(_, it)| it.timeline.revisions.contains_key(&from.as_str().into()))?;
-            Some((class, from, history.compare(&from.as_str().into(), &policy.ignore)?.edits.is_empty()))
+            Some((class, from, history.compare(&from.as_str().into(), policy.ignored_in(class))?.edits.is_empty()))
         });
         let (back, left): (Vec<_>, Vec<_>) = edited.partition(|(.., is_back)| *is_back);
         let has_come_back = left.is_empty() && back.iter().any(|(class, ..)| was_edited(snapshot, class, to, policy));
@@ -55,6 +55,8 @@ pub(super) fn turn_back(
             undone.insert(&**pool);
             continue;
         }
+        restored
+            .extend(back.into_iter().map(|(class, ..)| class).filter(|class| was_edited(snapshot, class, to, policy)));
         for (class, from, _) in left {
             runs.entry(class.clone()).or_default().insert(from.as_str().into(), usize::MAX / 2);
         }
@@ -88,7 +90,8 @@ pub(super) fn turn_back(
             };
             edited.extend(template.of(claim));
         }
-        for class in edited {
+        // Where a rollback got halfway, the nodes that differ from what it restored run the bad revision.
+        for class in edited.into_iter().filter(|class| !restored.contains(class)) {
             match Tracked::of(snapshot, &class).and_then(|tracked| revision_run(snapshot, tracked, claim)) {
                 Some(revision) => *runs.entry(class).or_default().entry(revision).or_default() += 1,
                 None => _ = notes.insert(format!("some drifted nodes run no earlier revision of {class} that is kept")),
@@ -110,6 +113,10 @@ pub(super) fn turn_back(
                 nodes.len()
             ));
         }
+        // An earlier edit that drifted nothing, such as of an ignored tag, is kept.
+        let latest =
+            restore::earlier(tracked).find(|it| restore::launches_alike(tracked.history, policy, [&it.name, revision]));
+        let revision = latest.map_or(revision, |latest| &latest.name);
         rollback.steps.push(restore::step(snapshot, tracked, revision, &mut rollback.notes)?);
     }
     let pinned = image::pin_classes(snapshot, good_images(snapshot, policy, &images, &undone), &mut rollback);
@@ -158,7 +165,7 @@ fn good_images<'a>(
 fn was_edited(snapshot: &Snapshot, class: &ClassRef, to: &Build, policy: &Policy) -> bool {
     let mut compared = [&to.node_class, &to.node_pool]
         .into_iter()
-        .filter_map(|it| snapshot.classes.get(class)?.compare(&it.as_str().into(), &policy.ignore));
+        .filter_map(|it| snapshot.classes.get(class)?.compare(&it.as_str().into(), policy.ignored_in(class)));
     compared.any(|comparison| !comparison.edits.is_empty())
 }
 

@@ -10,7 +10,7 @@ use crate::{
         profile::Live,
         spec::{is_digest, revealed},
     },
-    observe::{Feed, Snapshot, timeline::Revision},
+    observe::{ClassHistory, Feed, Policy, Snapshot, timeline::Revision},
     value::{FieldPath, Segment},
 };
 
@@ -19,6 +19,13 @@ pub(super) fn earlier(tracked: Tracked<'_>) -> impl Iterator<Item = &Revision> {
     let Tracked { history, current } = tracked;
     let revisions = history.timeline.latest_first().into_iter().filter_map(|name| history.launch_spec(name));
     revisions.filter(|revision| revision.name != current.revision.name)
+}
+
+/// Whether two revisions differ only in what neither a check of the policy nor the provider looks at.
+pub(super) fn launches_alike(history: &ClassHistory, policy: &Policy, revisions: [&Text; 2]) -> bool {
+    let Some(current) = &history.current else { return false };
+    let [a, b] = revisions.map(|revision| history.compare(revision, policy.ignored_in(&current.revision.class)));
+    a.zip(b).is_some_and(|(a, b)| (&a.counted, &a.edits) == (&b.counted, &b.edits))
 }
 
 /// By its whole name, or by the start of the digest that ends the name.

@@ -24,10 +24,12 @@ pub fn rollback(
         (Subject::Policy(_), Some(_)) => return Err(Refusal::RevisionOfPolicy),
         (Subject::Policy(policy), None) => policy::turn_back(snapshot, judgements, policy, now)?,
         (Subject::Class(tracked), to) => {
+            let epochs = tracked.history.timeline.epochs.iter();
+            let has_returned = epochs.filter(|epoch| epoch.revision == tracked.current.revision.name).count() > 1;
             let revision = match (to, restore::earlier(tracked).next()) {
                 (Some(given), _) => restore::named(tracked, given)?,
                 // Going back once more would bring back what was rolled back.
-                (None, Some(previous)) if mark::came_from(tracked.current) == Some(&*previous.name) => {
+                (None, Some(previous)) if has_returned && mark::came_from(tracked.current) == Some(&*previous.name) => {
                     return Ok(Rollback::default());
                 }
                 (None, Some(previous)) => previous.name.clone(),
@@ -44,18 +46,22 @@ pub fn rollback(
     };
     for policy in snapshot.policies.iter().filter(is_concerned) {
         rollback.policies.push(policy.meta.name.clone());
-        rollback.halted.extend(stays_halted(policy, &rollback.steps).then(|| policy.meta.name.clone()));
+        rollback.halted.extend(stays_halted(snapshot, policy, &rollback.steps).then(|| policy.meta.name.clone()));
     }
     Ok(rollback)
 }
 
 /// A halt ends by itself once the revisions that its change came from are back.
-fn stays_halted(policy: &Policy, steps: &[Step]) -> bool {
+fn stays_halted(snapshot: &Snapshot, policy: &Policy, steps: &[Step]) -> bool {
     halt_of(policy).is_some_and(|halt| {
         let from = policy.status.rollout.change(&halt.pool).map(|change| &change.what.from);
         let brings_back = |step: &Step| match (&step.remedy, from) {
             (Remedy::Restore { revision, .. }, Some(from)) => {
-                from.node_class == **revision || from.node_pool == **revision
+                let is_back = |old: &String| {
+                    let history = snapshot.classes.get(&step.object);
+                    history.is_some_and(|it| restore::launches_alike(it, policy, [&old.as_str().into(), revision]))
+                };
+                is_back(&from.node_class) || is_back(&from.node_pool)
             }
             (Remedy::Pin { .. }, Some(_)) => &*step.object.kind != "DriftPolicy",
             _ => false,

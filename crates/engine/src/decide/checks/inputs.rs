@@ -79,7 +79,11 @@ impl<'a> Inputs<'a> {
     }
 
     pub(super) fn ignored(self) -> Attempt<&'a [FieldPath]> {
-        Ok(self.policy()?.map_or(&[], |policy| &policy.ignore))
+        self.ignored_in(self.class)
+    }
+
+    pub(super) fn ignored_in(self, object: &ClassRef) -> Attempt<&'a [FieldPath]> {
+        Ok(self.policy()?.map_or(&[], |policy| policy.ignored_in(object)))
     }
 
     pub(super) fn profile(self) -> &'a Profile {

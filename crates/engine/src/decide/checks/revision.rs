@@ -29,7 +29,9 @@ pub(super) fn pool(inputs: Inputs, outcome: &mut Outcome) -> Attempt {
     let Some((history, current, _)) = inputs.pool()? else {
         return Ok(CheckState::NotApplicable("the claim has no NodePool"));
     };
-    Compared { inputs, template: Template::Pool, reason: Reason::NodePoolDrifted, history, current }.run(&[], outcome)
+    let ignore = inputs.ignored_in(&current.revision.class)?;
+    Compared { inputs, template: Template::Pool, reason: Reason::NodePoolDrifted, history, current }
+        .run(ignore, outcome)
 }
 
 struct Compared<'a> {

@@ -35,8 +35,11 @@ pub(super) fn platform(node: &Node) -> [&str; 2] {
 
 /// Whether it stands for a service, such as Fargate, and not for a machine that anybody can patch.
 pub fn is_virtual(node: &Node) -> bool {
-    let labels = &node.meta.labels;
-    labels.get("eks.amazonaws.com/compute-type") == Some("fargate")
-        || labels.get("type") == Some("virtual-kubelet")
+    node.meta.labels.get("eks.amazonaws.com/compute-type") == Some("fargate") || has_no_kubelet(node)
+}
+
+/// Fargate runs a real kubelet, to which the skew policy applies. A virtual kubelet only names a version.
+pub fn has_no_kubelet(node: &Node) -> bool {
+    node.meta.labels.get("type") == Some("virtual-kubelet")
         || node.taints.iter().any(|key| &**key == "virtual-kubelet.io/provider")
 }

@@ -8,7 +8,7 @@ use nodedrift_api::Node;
 use super::subject::{NodeCheck, NodeVerdict};
 use crate::{
     decide::verdict::Finding,
-    value::{MissingInput, MissingReason, Reason},
+    value::{MissingInput, MissingReason, Reason, Support},
 };
 
 /// For how long AKS supports a node image. No other provider states a limit.
@@ -19,7 +19,9 @@ fn image_of(node: &Node) -> Option<&str> {
 }
 
 pub(super) fn check(peers: &mut [NodeVerdict], now: Timestamp) {
-    let newest = newest(peers);
+    // An image whose kubelet is ahead of the server is nothing to move to.
+    let usable: Vec<_> = peers.iter().filter(|one| one.support != Some(Support::TooNew)).collect();
+    let newest = Some(newest(&usable)).filter(|it| !it.is_empty()).unwrap_or_else(|| newest(&Vec::from_iter(&*peers)));
     for NodeVerdict { node, verdict, .. } in peers {
         match image_of(node) {
             None => verdict.not_applicable.push(NodeCheck::Image),
@@ -44,7 +46,7 @@ pub(super) fn check(peers: &mut [NodeVerdict], now: Timestamp) {
 
 /// The image that the group is moving to, or several if nothing tells between them. Versions order the images of one
 /// family, such as AKS's Ubuntu 22.04. Between families, and an AMI is a family of its own, the latest node decides.
-fn newest<'a>(peers: &[NodeVerdict<'a>]) -> Vec<&'a str> {
+fn newest<'a>(peers: &[&NodeVerdict<'a>]) -> Vec<&'a str> {
     let mut families = BTreeMap::<&str, (Timestamp, Vec<Vec<u32>>, &str)>::new();
     for (image, created) in peers.iter().filter_map(|one| Some((image_of(one.node)?, one.node.meta.created))) {
         let versions: Vec<_> = versions_in(image).collect();

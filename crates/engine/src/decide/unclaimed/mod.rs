@@ -15,7 +15,7 @@ use nodedrift_api::Node;
 use super::verdict::Verdict;
 use crate::observe::Snapshot;
 
-pub use group::is_virtual;
+pub use group::{has_no_kubelet, is_virtual};
 pub use subject::{NodeCheck, NodeVerdict};
 
 #[derive(Clone, Debug, Default)]

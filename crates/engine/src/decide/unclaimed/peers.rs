@@ -1,4 +1,5 @@
-//! The odd nodes out: those whose operating system, kernel or runtime is not what most of their peers have.
+//! The odd nodes out: those whose operating system, kernel or runtime is older than a peer's, or of another
+//! kind than most of their peers have.
 //! Unattended upgrades make such differences on healthy fleets, so they are only advisories.
 
 use std::collections::BTreeMap;
@@ -17,7 +18,9 @@ pub(super) fn check(peers: &mut [NodeVerdict]) {
             let (count, latest) = tally.entry(value).or_insert((0, node.meta.created));
             (*count, *latest) = (*count + 1, node.meta.created.max(*latest));
         }
-        let usual = tally.into_iter().max_by_key(|(_, weight)| *weight);
+        let commonest = tally.iter().max_by_key(|(_, weight)| **weight).map(|(value, _)| parts(value).0);
+        let alike = tally.into_iter().filter(|(value, _)| Some(parts(value).0) == commonest);
+        let usual = alike.max_by_key(|(value, _)| parts(value).1);
         for NodeVerdict { node, verdict, .. } in &mut *peers {
             match (check.value_on(node), usual) {
                 (Some(value), Some((usual, (count, _)))) if value != usual => {
@@ -29,4 +32,10 @@ pub(super) fn check(peers: &mut [NodeVerdict]) {
             }
         }
     }
+}
+
+/// What a value is, such as `Ubuntu LTS`, and the numbers that order its versions.
+fn parts(value: &str) -> (String, Vec<u64>) {
+    let numbers = value.split(|c: char| !c.is_ascii_digit()).filter_map(|number| number.parse().ok());
+    (value.chars().filter(|c| c.is_alphabetic()).collect(), numbers.collect())
 }

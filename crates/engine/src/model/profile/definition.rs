@@ -73,6 +73,15 @@ pub struct ProviderHashRule {
     /// Fields that the provider does not hash, so that editing them explains no change of its hash.
     #[serde(default)]
     pub ignores: Vec<FieldPath>,
+    /// These rules have been compared with the provider's own, so that what they foresee is certain.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub exact: bool,
+    /// Fields that are no pointers in the provider's code, so that an empty one hashes like none.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub empty_is_absent: Vec<FieldPath>,
+    /// What else the provider hashes, in words, for when its hash moves with no edit.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub besides: Option<String>,
 }
 
 /// A built-in check against the running machine.

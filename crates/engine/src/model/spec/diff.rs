@@ -21,6 +21,16 @@ pub struct Change {
     pub sensitive: bool,
 }
 
+impl Change {
+    pub(super) fn between(path: &FieldPath, sides: [Option<&Value>; 2]) -> Self {
+        let sensitive = sides.iter().flatten().any(|side| side.as_str().is_some_and(is_digest));
+        // What one side hides, the other must not give away.
+        let hide = sides.iter().flatten().any(|side| has_digest(side));
+        let [from, to] = sides.map(|side| side.map(|value| show(value, hide)));
+        Self { path: path.clone(), from, to, sensitive }
+    }
+}
+
 impl Rules<'_> {
     /// The fields in which two specs differ in meaning.
     pub fn diff(&self, from: &Value, to: &Value) -> Vec<Change> {
@@ -63,11 +73,7 @@ impl Rules<'_> {
                 self.compare(from.get(old), to.get(new), schema.item(), &path.join(Segment::Index(new)), out);
             }
         } else {
-            let sensitive = [from, to].iter().flatten().any(|side| side.as_str().is_some_and(is_digest));
-            // What one side hides, the other must not give away.
-            let hide = [from, to].iter().flatten().any(|side| has_digest(side));
-            let [from, to] = [from, to].map(|side| side.map(|value| show(value, hide)));
-            out.push(Change { path: path.clone(), from, to, sensitive });
+            out.push(Change::between(path, [from, to]));
         }
     }
 

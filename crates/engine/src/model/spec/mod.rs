@@ -3,6 +3,7 @@
 mod canonical;
 mod diff;
 mod harmless;
+mod hashed;
 mod redact;
 mod schema;
 mod seal;

@@ -10,7 +10,7 @@ use super::{
 use crate::{
     images::{image, offer},
     workload::ailing,
-    world::{AKS, World, feed},
+    world::{AKS, POOL, World, feed},
 };
 
 /// The first new node's pod crashes.
@@ -94,7 +94,7 @@ fn neither_a_pause_nor_somebodys_later_edit_is_overridden() {
 
 #[test]
 fn a_bad_image_is_pinned_away_and_the_halt_ends_once_the_provider_follows() {
-    for nodes in [1, 2] {
+    for nodes in [1, 2, 4] {
         let (mut world, mut karpenter) = rolling_back(nodes);
         let versions =
             json!({"properties": {"kubernetesVersion": {"type": "string"}, "nodeImageVersion": {"type": "string"}}});
@@ -104,7 +104,9 @@ fn a_bad_image_is_pinned_away_and_the_halt_ends_once_the_provider_follows() {
             world.publish(AKS, "ImagesReady", &status);
         };
         for claim in world.names(&Feed::Claims) {
-            world.merge(Feed::Claims, &claim, &json!({"status": {"imageID": image("1.0.0")}}));
+            // A third node runs an image that is older still.
+            let version = if claim == "a-3" { "0.9.0" } else { "1.0.0" };
+            world.merge(Feed::Claims, &claim, &json!({"status": {"imageID": image(version)}}));
         }
         publish(&mut world, "2.0.0");
         karpenter.run(&mut world, 80);
@@ -115,6 +117,60 @@ fn a_bad_image_is_pinned_away_and_the_halt_ends_once_the_provider_follows() {
         assert_eq!(world.get(feed(AKS), "default")["spec"]["versions"], pin);
         publish(&mut world, "1.0.0");
         karpenter.run(&mut world, 100);
-        assert_eq!((&*state(&world, "InSync").0, karpenter.started.len()), ("InSync", 2), "{nodes}");
+        assert_eq!(
+            (&*state(&world, "InSync").0, karpenter.started.len()),
+            ("InSync", 2 + usize::from(nodes > 2)),
+            "{nodes}"
+        );
     }
+}
+
+#[test]
+fn a_rollback_that_got_halfway_goes_on_and_keeps_an_earlier_harmless_edit() {
+    let (mut world, mut karpenter) = rolling_back(2);
+    let before = world.get(feed(AKS), "default")["spec"]["maxPods"].clone();
+    world.edit(AKS, &json!({"tags": {"team": "a"}}));
+    karpenter.run(&mut world, 10);
+    world.edit(AKS, &json!({"maxPods": 2}));
+    Karpenter::edit_pool(&mut world, "a", 1);
+    karpenter.run(&mut world, 80);
+    karpenter.launch(&mut world, "a", "1");
+    karpenter.run(&mut world, 10);
+    let writes = automatic(&world.snapshot, &world.judgements, world.now);
+    assert_eq!((writes.len(), world.apply(&writes[0])), (2, true));
+    world.start();
+    world.roll();
+    assert_eq!(roll_back(&mut world), 1);
+    karpenter.run(&mut world, 100);
+    let spec = &world.get(feed(AKS), "default")["spec"];
+    assert_eq!((&spec["maxPods"], &spec["tags"]), (&before, &json!({"team": "a"})));
+    assert_eq!(state(&world, "InSync").0, "InSync");
+}
+
+#[test]
+fn only_the_change_that_failed_is_turned_back() {
+    let (mut world, mut karpenter) = governed(&[("a", 2), ("b", 2)], &json!({"onFailure": "Rollback"}));
+    world.snapshot.settings.rollback = true;
+    run_on(&mut world, "a-5", &[ailing("web", "CrashLoopBackOff")]);
+    Karpenter::edit_pool(&mut world, "a", 1);
+    Karpenter::edit_pool(&mut world, "b", 1);
+    karpenter.run(&mut world, 80);
+    let edited = world.get(feed(POOL), "b")["spec"]["template"].clone();
+    assert_eq!((&*state(&world, "Halted").0, roll_back(&mut world)), ("CanaryFailed", 1));
+    assert_eq!(world.get(feed(POOL), "b")["spec"]["template"], edited);
+}
+
+#[test]
+fn an_emptied_secret_gets_back_the_values_of_earlier_revisions() {
+    let (mut world, _) = rolling_back(1);
+    for script in ["a\nb", "c\nd"] {
+        world.edit(AKS, &json!({"script": script}));
+        world.roll();
+    }
+    world.start();
+    world.roll();
+    let data = world.get(Feed::Secret, "nodedrift")["data"].clone();
+    world.merge(Feed::Secret, "nodedrift", &json!({"data": null}));
+    world.roll();
+    assert_eq!(world.get(Feed::Secret, "nodedrift")["data"], data);
 }

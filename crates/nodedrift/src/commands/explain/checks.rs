@@ -17,7 +17,8 @@ pub fn add_to(page: &mut Page, snapshot: &Snapshot, claim: &Claim, verdict: &Ver
     let outcomes = checks::run(snapshot, claim, Verdict::recorded(claim).as_ref(), Timestamp::now());
     let (mut passed, mut skipped) = (Vec::new(), 0);
     for outcome in outcomes.iter().filter(|outcome| outcome.check != Check::Mark || verdict.has_finding(Check::Mark)) {
-        let remarks = if outcome.check == Check::NodeClass { class_remarks(snapshot, claim) } else { Vec::new() };
+        let remarks =
+            if outcome.check == Check::NodeClass { class_remarks(snapshot, claim, verdict) } else { Vec::new() };
         if depth == Depth::Everything || !remarks.is_empty() || is_notable(outcome, verdict) {
             check(page, outcome, verdict);
             for (label, text, source) in remarks {
@@ -98,7 +99,7 @@ fn difference(page: &mut Page, finding: &Finding) {
 }
 
 /// Each with its label, its text and its source.
-fn class_remarks(snapshot: &Snapshot, claim: &Claim) -> Vec<(&'static str, String, &'static str)> {
+fn class_remarks(snapshot: &Snapshot, claim: &Claim, verdict: &Verdict) -> Vec<(&'static str, String, &'static str)> {
     let mut remarks = Vec::new();
     let Some((history, class)) =
         snapshot.classes.get(&claim.class).and_then(|history| Some((history, history.current.as_ref()?)))
@@ -113,6 +114,16 @@ fn class_remarks(snapshot: &Snapshot, claim: &Claim) -> Vec<(&'static str, Strin
     if !uncounted.is_empty() {
         let fields: Vec<_> = uncounted.iter().map(ToString::to_string).collect();
         remarks.push(("edited", fields.join(", "), "ignored, respelled or checked live, so no drift here"));
+    }
+    if let Some(rule) = &class.profile.provider_hash
+        && verdict.findings_of(Check::NodeClass).any(|finding| finding.field.starts_with("metadata.annotations"))
+    {
+        let besides =
+            rule.besides.as_deref().unwrap_or("defaults that an upgrade of the provider or its CRD can change");
+        let note = format!(
+            "the provider's hash moved, and nodedrift saw nobody edit the class; the provider also hashes {besides}"
+        );
+        remarks.push(("note", note, ""));
     }
     for (path, _) in class.profile.secret_refs.iter().flat_map(|pattern| pattern.find(&class.revision.spec)) {
         let note = format!("{path} names a Secret; its contents are not read, so an edit there is not found");

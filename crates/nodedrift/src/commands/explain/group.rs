@@ -96,7 +96,9 @@ impl<'a> Members<'a> {
             let action = advice::for_wait(outlook.snapshot, outlook.policy_of(claims.first()?), wait, outlook.now)?;
             Some(format!("{action} ({})", wait.reason))
         });
-        for_waits.or_else(|| self.0.iter().find_map(|(claim, verdict)| advice::for_verdict(&claim.meta.name, verdict)))
+        for_waits.or_else(|| {
+            self.0.iter().find_map(|(claim, verdict)| advice::for_verdict(outlook.snapshot, claim, verdict))
+        })
     }
 
     fn counts(&self, page: &mut Page, label: &str) {

@@ -45,7 +45,7 @@ pub fn explain(session: &Session, judgements: &Judgements, claim: &Claim, depth:
     } else {
         // The node that a rollout halted on is often in sync.
         let halted = policy.and_then(|policy| lines::halt(&mut page, &outlook, policy));
-        advice::for_verdict(name, verdict).or(halted)
+        advice::for_verdict(snapshot, claim, verdict).or(halted)
     };
     lines::action(&mut page, action.as_deref());
     found.blockers.iter().for_each(|blocker| page.field("Blocked by:", &[(RED, blocker)]));

@@ -100,6 +100,8 @@ fn unknown_field(path: &FieldPath) -> String {
 fn complaint(error: &Error, secrets: &[String]) -> String {
     let details = if let Error::Refused(status) = error { status.details.as_ref() } else { None };
     let causes = details.into_iter().flat_map(|details| &details.causes);
+    // The cause that names no field only says that further rules were not checked.
+    let causes = causes.filter(|cause| cause.field != "<nil>");
     let causes: Vec<_> = causes.map(|cause| format!("{}: {}", cause.field, without(&cause.message, secrets))).collect();
     if causes.is_empty() { without(&error.to_string(), secrets) } else { causes.join("; ") }
 }

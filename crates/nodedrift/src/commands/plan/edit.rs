@@ -8,7 +8,7 @@ use nodedrift_api::{ClassRef, GroupKind, Untyped};
 use nodedrift_cluster::{Served, Slim, discover, within};
 use nodedrift_engine::{
     commands::{
-        preview::{Applier, Edit, Reading, placeholders, readings, release_in},
+        preview::{Applier, Edit, Reading, placeholders, readings},
         rollback::{Step, patched},
     },
     model::spec::shown_name,
@@ -32,9 +32,9 @@ pub async fn resolve(
 ) -> Result<Vec<Edit>> {
     let (mut resolver, mut edits) = (Resolver { session, told, kinds: BTreeMap::new() }, Vec::new());
     for (target, manifest) in manifests {
-        let readings = resolver.resolve(&target, &manifest, remarks).await;
-        let readings = readings.with_context(|| format!("{}: {target}", manifest.origin))?;
-        edits.push(Edit { target, readings, release: release_in(&manifest.object["metadata"]) });
+        let resolved = resolver.resolve(&target, &manifest, remarks).await;
+        let (live, readings) = resolved.with_context(|| format!("{}: {target}", manifest.origin))?;
+        edits.push(Edit { target, readings, metadata: manifest.object["metadata"].clone(), live });
     }
     Ok(edits)
 }
@@ -48,7 +48,7 @@ pub async fn resolve_patch(session: &Session, step: &Step, remarks: &mut Remarks
     let dry_run = DryRun { session, served: &served, target, live: Some(&live) };
     let edited = dry_run.complete(&patched(&live.spec, &step.patch.expose()["spec"]), remarks).await;
     let edited = edited.with_context(|| format!("a dry run of the patch of {target} failed"))?;
-    Ok(Edit { target: target.clone(), readings: vec![Reading::only(edited)], release: None })
+    Ok(Edit { target: target.clone(), readings: vec![Reading::only(edited)], metadata: Value::Null, live: live.spec })
 }
 
 async fn get(session: &Session, served: &Served, target: &ClassRef) -> Result<Option<Untyped>> {
@@ -90,12 +90,13 @@ impl Resolver<'_> {
         })
     }
 
+    /// The spec that the cluster has, and what may become of the object.
     async fn resolve(
         &mut self,
         target: &ClassRef,
         Manifest { origin, object }: &Manifest,
         remarks: &mut Remarks,
-    ) -> Result<Vec<Reading<Untyped>>> {
+    ) -> Result<(Value, Vec<Reading<Untyped>>)> {
         let (session, kind, wanted) = (self.session, target.group_kind(), spec_in(object)?);
         let (_, version) = split_api_version(object["apiVersion"].as_str().unwrap_or_default());
         let served = self.served(&kind, version).await?;
@@ -125,7 +126,7 @@ impl Resolver<'_> {
                 reading.result.api_version = preferred.api_version.as_str().into();
             }
         }
-        Ok(edited)
+        Ok((live.map(|live| live.spec).unwrap_or_default(), edited))
     }
 }
 

@@ -8,20 +8,26 @@ mod render;
 mod report;
 mod select;
 
-use std::{collections::HashMap, path::PathBuf, process::ExitCode};
+use std::{
+    collections::{BTreeMap, HashMap},
+    path::PathBuf,
+    process::ExitCode,
+};
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 use clap::ValueEnum;
 use jiff::Timestamp;
+use kube::api::ListParams;
 use nodedrift_api::Text;
-use nodedrift_cluster::reads;
+use nodedrift_cluster::{reads, resources};
 use nodedrift_engine::{
     commands::{
-        preview::{self, Applier, KUBECTL, Preview, Proposal, Upgrade},
+        preview::{self, Applier, KUBECTL, Preview, Proposal, Tenant, Upgrade},
         rollback::Step,
         warnings::budget_warnings,
     },
-    observe::Feed,
+    karpenter::blockers::PodBudget,
+    observe::{Feed, pods::Pods},
     value::Version,
 };
 
@@ -36,7 +42,7 @@ use crate::{
 #[derive(clap::Args)]
 #[command(group = clap::ArgGroup::new("edit").required(true).multiple(true).args(["filename", "kubernetes_version"]))]
 #[command(
-    after_help = "Changes nothing. Exits like kubectl diff: 0 if no node would newly drift, 1 if one would or may drift, would be deleted or would be outside the skew policy, 2 on an error.
+    after_help = "Changes nothing. Exits like kubectl diff: 0 if no node would newly drift, 1 if one would or may drift, would be deleted, released from a gate or outside the skew policy, 2 on an error or if nothing was read.
 
 Examples:
   kubectl drift plan -f nodeclass.yaml
@@ -100,6 +106,7 @@ pub async fn run(args: Args, connection: &Connection) -> Result<ExitCode> {
     ensure!(sees_enough(&session), "{}", session.caveats().join("; "));
 
     let mut remarks = Remarks::default();
+    let objects = input.as_ref().map(|input| input.total);
     let mut proposal = Proposal { version: args.kubernetes_version.clone(), ..Proposal::default() };
     if let Some(input) = input {
         let manifests = select::select(&session, input, &mut remarks).await?;
@@ -108,7 +115,15 @@ pub async fn run(args: Args, connection: &Connection) -> Result<ExitCode> {
     if let Some(selector) = &args.selector {
         proposal.deletions = prune::pruned(&session, selector, &proposal.edits, &mut remarks).await?;
     }
+    if let Some(objects) = objects.filter(|_| proposal.edits.is_empty() && proposal.deletions.is_empty()) {
+        bail!(
+            "nothing was read: the input has {}, but no NodeClass, NodePool or DriftPolicy. {}",
+            output::count(objects, "object"),
+            manifests::WHERE_ELSE
+        );
+    }
     let preview = foresee(&session, &proposal, &mut remarks);
+    ensure!(preview.errors.is_empty(), "{}", preview.errors.join("; "));
     let upgrade = proposal.version.as_ref().map_or_else(Upgrade::default, |version| {
         Upgrade::of(session.snapshot(), &preview.after, version, Timestamp::now())
     });
@@ -118,7 +133,7 @@ pub async fn run(args: Args, connection: &Connection) -> Result<ExitCode> {
             "these report no kubelet version that can be read, and may be outside the skew policy: {names}"
         ));
     }
-    let pods = count_pods(&session, &preview, &upgrade, &mut remarks).await;
+    let pods = check_pods(&session, &preview, &upgrade, &mut remarks).await;
     let report = Report::new(session.snapshot(), &preview, &upgrade, pods.as_ref(), remarks);
     output::print(&match args.output {
         Some(Format::Json) => output::json(&report)?,
@@ -143,7 +158,7 @@ pub async fn of_patches(session: &Session, steps: &[Step]) -> Result<Page> {
     }
     let preview = foresee(session, &proposal, &mut remarks);
     let upgrade = Upgrade::default();
-    let pods = count_pods(session, &preview, &upgrade, &mut remarks).await;
+    let pods = check_pods(session, &preview, &upgrade, &mut remarks).await;
     Ok(render::text(&Report::new(session.snapshot(), &preview, &upgrade, pods.as_ref(), remarks), render::NAMES_SHOWN))
 }
 
@@ -175,8 +190,8 @@ fn foresee(session: &Session, proposal: &Proposal, Remarks { warnings, notes }: 
     preview
 }
 
-/// By Node, the pods that a replacement would have to move.
-async fn count_pods(
+/// Says whether the pods can move. Returns how many would have to, by Node.
+async fn check_pods(
     session: &Session,
     preview: &Preview,
     upgrade: &Upgrade<'_>,
@@ -185,17 +200,26 @@ async fn count_pods(
     if upgrade.changes.is_empty()
         && preview.changes.is_empty()
         && preview.uncertain.is_empty()
-        && preview.deleted.is_empty()
+        && preview.is_all_clear()
     {
         return None;
     }
-    let pods = reads::pods(&session.client)
-        .await
-        .map_err(|error| remarks.note(format!("pods are not counted: {error}")))
-        .ok()?;
-    let mut counts = HashMap::new();
-    for pod in pods.into_iter().filter(nodedrift_api::Pod::is_evictable) {
-        *counts.entry(pod.node_name).or_default() += 1;
+    let (client, kind) = (&session.client, resources::pod_budgets());
+    let (pods, budgets) =
+        tokio::join!(reads::pods::<Tenant>(client), reads::list(client, &kind, ListParams::default()));
+    let unread =
+        |error| format!("pods are not counted, and it is not checked whether they fit or can be drained: {error}");
+    let (mut tenants, mut known) = (BTreeMap::<_, Vec<_>>::new(), Pods::default());
+    for tenant in pods.map_err(|error| remarks.note(unread(error))).ok()? {
+        tenants.entry(tenant.pod.node_name.clone()).or_default().push(tenant);
     }
-    Some(counts)
+    match budgets {
+        Ok(budgets) => budgets.iter().for_each(|budget| known.put_budget(PodBudget::read(budget))),
+        Err(error) => remarks.note(format!("not checked: whether a PodDisruptionBudget blocks the drains: {error}")),
+    }
+    let found = preview.feasibility(session.snapshot(), (&tenants, known.budgets()), Timestamp::now());
+    remarks.warnings.extend(found.warnings);
+    remarks.notes.extend(found.notes);
+    let moved = |tenants: Vec<Tenant>| tenants.iter().filter(|tenant| tenant.pod.is_evictable()).count();
+    Some(tenants.into_iter().map(|(node, tenants)| (node, moved(tenants))).collect())
 }

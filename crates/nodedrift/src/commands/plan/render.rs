@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use nodedrift_engine::{
-    commands::preview::{Cause, Effect, Prospect},
+    commands::preview::{Cause, Deletion, Effect, Prospect},
     decide::Finding,
 };
 
@@ -16,6 +16,7 @@ pub const NAMES_SHOWN: usize = 5;
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Fate {
     Deleted,
+    Released,
     Drifts,
     MayDrift,
     Cured,
@@ -27,6 +28,7 @@ impl Fate {
     fn phrase(self) -> &'static str {
         match self {
             Self::Deleted => "would be deleted",
+            Self::Released => "would be released for replacement",
             Self::Drifts => "would drift",
             Self::MayDrift => "may drift",
             Self::Cured => "would be cured",
@@ -41,6 +43,7 @@ enum Why<'a> {
     Added(&'a Finding),
     Removed(&'a Finding),
     Open(&'a Finding, Cause),
+    Said(&'static str),
 }
 
 fn because(cause: Cause) -> &'static str {
@@ -49,7 +52,17 @@ fn because(cause: Cause) -> &'static str {
         Cause::Provider => "only the provider can resolve this",
         Cause::Cloud => "plan reads no cloud",
         Cause::MissingInput => "the check is Unknown for these nodes",
+        Cause::Hash => "nodedrift does not count this, and Karpenter's own hash may",
+        Cause::NoRule => "this release does not know the field",
     }
+}
+
+fn why_deleted(cause: Deletion) -> Why<'static> {
+    Why::Said(match cause {
+        Deletion::Pruned => "its pool is pruned",
+        Deletion::Recreated => "its pool is deleted and made again",
+        Deletion::Surplus => "its pool has fewer replicas; Karpenter may choose other nodes than these",
+    })
 }
 
 /// What would happen to the node, and each finding that comes or goes.
@@ -78,7 +91,7 @@ type Groups<'a> = BTreeMap<(Fate, &'a str, Vec<Why<'a>>), Vec<Node<'a>>>;
 
 fn groups<'a>(report: &Report<'a>) -> Groups<'a> {
     let mut fates: BTreeMap<_, _> =
-        report.deleted.iter().map(|node| (node.name, (*node, Fate::Deleted, Vec::new()))).collect();
+        report.deleted.iter().map(|it| (it.node.name, (it.node, Fate::Deleted, vec![why_deleted(it.cause)]))).collect();
     fates.extend(report.items.iter().map(|changed| (changed.node.name, fate_of(changed))));
     for open in &report.uncertain {
         let fate = match open.effect {
@@ -90,6 +103,11 @@ fn groups<'a>(report: &Report<'a>) -> Groups<'a> {
         let entry = fates.entry(open.node.name).or_insert((open.node, fate, Vec::new()));
         entry.1 = fate;
         entry.2.extend(open.doubts.iter().map(|doubt| Why::Open(&doubt.finding, doubt.cause)));
+    }
+    for node in &report.released {
+        let (_, fate, whys) = fates.entry(node.name).or_insert((*node, Fate::Released, Vec::new()));
+        *fate = Fate::Released;
+        whys.push(Why::Said("it is drifted already, and what holds it back would go"));
     }
     let mut groups = Groups::new();
     for (node, fate, whys) in fates.into_values().chain(report.nodes.iter().map(fate_of)) {
@@ -108,7 +126,7 @@ fn summary(report: &Report, groups: &Groups) -> String {
     for ((fate, ..), nodes) in groups {
         by_fate.entry(*fate).or_default().extend_from_slice(nodes);
     }
-    let is_all_clear = ![Fate::Deleted, Fate::Drifts, Fate::MayDrift].iter().any(|fate| by_fate.contains_key(fate));
+    let is_all_clear = by_fate.keys().all(|fate| *fate > Fate::MayDrift);
     let parts = by_fate.iter().map(|(fate, nodes)| format!("{} {}", size(nodes), fate.phrase()));
     let all_clear = is_all_clear.then(|| "No node would newly drift".to_owned());
     let outside = Some(report.outside_skew_policy.len()).filter(|nodes| *nodes > 0);
@@ -127,6 +145,10 @@ pub fn text(report: &Report, names_shown: usize) -> Page {
                 Why::Added(finding) => (RED, '+', finding, String::new()),
                 Why::Removed(finding) => (GREEN, '-', finding, String::new()),
                 Why::Open(finding, cause) => (YELLOW, '?', finding, format!("  ({})", because(cause))),
+                Why::Said(text) => {
+                    page.line(&[(RED, &format!("  {text}"))]);
+                    continue;
+                }
             };
             let change = format!("  {}{aside}", output::change(finding));
             page.line(&[(style, &format!("  {sign} {}", finding.reason)), (PLAIN, &change)]);
@@ -163,12 +185,9 @@ pub fn markdown(report: &Report) -> String {
             Why::Added(finding) => said(finding),
             Why::Removed(finding) => format!("no longer {}", said(finding)),
             Why::Open(finding, cause) => format!("{} ({})", said(finding), because(cause)),
+            Why::Said(text) => text.to_owned(),
         });
-        let why = if *fate == Fate::Deleted {
-            "its pool is pruned".to_owned()
-        } else {
-            whys.collect::<Vec<_>>().join("<br>")
-        };
+        let why = whys.collect::<Vec<_>>().join("<br>");
         let pool = if pool.is_empty() { "none".to_owned() } else { code(pool) };
         lines.push(format!(
             "| {pool} | {} {} | {why} | {} |",
@@ -192,8 +211,11 @@ fn prose(text: &str) -> String {
         let bare = word.trim_end_matches(['.', ',', ':', ';']);
         bare.chars().all(|c| c.is_alphanumeric() || "'/-()\"%".contains(c)) && !bare.starts_with('-')
     };
-    text.split(' ')
-        .map(|word| if is_plain(word) { word.to_owned() } else { code(word).replace("\\|", "|") })
-        .collect::<Vec<_>>()
-        .join(" ")
+    let span = |text: &str| code(text).replace("\\|", "|");
+    let words = |text: &str| {
+        let words = text.split(' ').map(|word| if is_plain(word) { word.to_owned() } else { span(word) });
+        words.collect::<Vec<_>>().join(" ")
+    };
+    // What the text itself quotes is one span.
+    text.split('`').enumerate().map(|(at, part)| if at % 2 == 0 { words(part) } else { span(part) }).collect()
 }

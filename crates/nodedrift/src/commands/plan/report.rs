@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use nodedrift_api::Text;
 use nodedrift_engine::{
-    commands::preview::{Change, Doubt, Effect, Preview, Prospect, Upgrade},
+    commands::preview::{Change, Deletion, Doubt, Effect, Preview, Prospect, Upgrade},
     decide::Finding,
     observe::Snapshot,
 };
@@ -25,7 +25,8 @@ pub struct Report<'a> {
     pub nodes: Vec<Changed<'a, NodeItem<'a>>>,
     pub outside_skew_policy: Vec<Unsupported<'a>>,
     pub uncertain: Vec<Uncertain<'a>>,
-    pub deleted: Vec<Node<'a>>,
+    pub deleted: Vec<Deleted<'a>>,
+    pub released: Vec<Node<'a>>,
     pub policies: &'a [String],
     #[serde(flatten)]
     pub remarks: Remarks,
@@ -58,6 +59,13 @@ pub struct Uncertain<'a> {
     pub node: Node<'a>,
     pub effect: Prospect,
     pub doubts: &'a [Doubt],
+}
+
+#[derive(Serialize)]
+pub struct Deleted<'a> {
+    #[serde(flatten)]
+    pub node: Node<'a>,
+    pub cause: Deletion,
 }
 
 #[derive(Clone, Copy, Serialize)]
@@ -123,7 +131,8 @@ impl<'a> Report<'a> {
             nodes: nodes.collect(),
             outside_skew_policy: unsupported.collect(),
             uncertain: uncertain.collect(),
-            deleted: preview.deleted.iter().map(node).collect(),
+            deleted: preview.deleted.iter().map(|(name, cause)| Deleted { node: node(name), cause: *cause }).collect(),
+            released: preview.released.iter().map(node).collect(),
             policies: &preview.policies,
             remarks,
         }

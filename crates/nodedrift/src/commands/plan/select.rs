@@ -10,7 +10,7 @@ use nodedrift_engine::{commands::preview::variables, observe::Feed};
 use super::remarks::Remarks;
 use crate::{
     manifests::{self, Input, Manifest},
-    output::{count, some_of},
+    output::some_of,
     session::Session,
 };
 
@@ -36,10 +36,6 @@ pub async fn select(session: &Session, input: Input, remarks: &mut Remarks) -> R
             let is_served = discover(&session.client, &kind, None).await?.is_some();
             ensure!(is_served, "{}: the cluster has no kind {:?} in {group}", object.origin, object.kind);
         }
-    }
-    if relevant.is_empty() {
-        let objects = count(input.total, "object");
-        remarks.note(format!("the input has {objects}, but no NodeClass, NodePool or DriftPolicy"));
     }
 
     let (mut manifests, mut origins) = (BTreeMap::new(), BTreeMap::<_, Vec<_>>::new());

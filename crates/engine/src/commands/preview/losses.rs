@@ -1,0 +1,166 @@
+//! The ways in which an edit costs nodes though none newly drifts.
+
+use std::{cmp::Reverse, collections::BTreeMap};
+
+use jiff::Timestamp;
+use nodedrift_api::{Claim, GroupKind, Meta, Text, policy::Action};
+use serde::Serialize;
+
+use super::proposal::{Edit, Proposal};
+use crate::{
+    decide::Judgements,
+    karpenter::{
+        Consolidation,
+        gate::{Gate, is_wanted_by_karpenter, limits_in_force},
+        provider_hash::is_shielded,
+    },
+    observe::{Policy, Snapshot, stops::Kept},
+};
+
+const HELM_HOOK: &str = "helm.sh/hook";
+
+/// Why a claim would be deleted.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+pub enum Deletion {
+    /// A pool owns its claims, so they go with it.
+    Pruned,
+    /// The tool that applies its pool deletes that first.
+    Recreated,
+    /// Its static pool has fewer replicas. Karpenter may choose another claim.
+    Surplus,
+}
+
+/// The annotation by which a tool deletes the object and makes it again, where it would otherwise edit it.
+fn recreated_by(edit: &Edit, live: &Meta) -> Option<&'static str> {
+    let has = |key: &str, words: &[&str]| {
+        let listed = edit.metadata["annotations"][key].as_str().unwrap_or_default().split(',');
+        listed.map(str::trim).any(|word| words.iter().any(|wanted| word.eq_ignore_ascii_case(wanted)))
+    };
+    // Helm drops from its release what becomes a hook, and Argo CD runs Helm's install hooks at each sync.
+    let installs_again = !live.annotations.has(HELM_HOOK)
+        || live.annotations.has("argocd.argoproj.io/tracking-id")
+        || live.labels.has("argocd.argoproj.io/instance");
+    let [hook, options] = ["argocd.argoproj.io/hook", "argocd.argoproj.io/sync-options"];
+    let rules = [
+        (HELM_HOOK, has(HELM_HOOK, &["pre-upgrade", "post-upgrade"])),
+        (HELM_HOOK, installs_again && edit.metadata["annotations"][HELM_HOOK].is_string()),
+        (hook, has(hook, &["PreSync", "Sync", "PostSync"])),
+        (options, has(options, &["Replace=true"]) && has(options, &["Force=true"])),
+    ];
+    rules.into_iter().find_map(|(annotation, holds)| holds.then_some(annotation))
+}
+
+fn recreated<'a>(snapshot: &'a Snapshot, proposal: &'a Proposal) -> impl Iterator<Item = (&'a Edit, &'static str)> {
+    proposal.edits.iter().filter_map(|edit| {
+        let policy = || snapshot.policies.iter().find(|it| edit.is_of_policy() && it.meta.name == edit.target.name);
+        let live = snapshot.current(&edit.target).map(|it| &it.meta).or_else(|| Some(&policy()?.meta))?;
+        Some((edit, recreated_by(edit, live)?))
+    })
+}
+
+pub(super) fn deleted(snapshot: &Snapshot, proposal: &Proposal) -> BTreeMap<Text, Deletion> {
+    let mut by_pool = BTreeMap::<_, Vec<&Claim>>::new();
+    for claim in snapshot.claims.values().filter(|claim| !claim.meta.deleting) {
+        if let Some((_, pool)) = snapshot.pool_of(claim) {
+            by_pool.entry(GroupKind::pool().named(&pool.meta.name)).or_default().push(claim);
+        }
+    }
+    let mut deleted = BTreeMap::new();
+    let mut delete = |claims: &[&Claim], why| deleted.extend(claims.iter().map(|it| (it.meta.name.clone(), why)));
+    for edit in &proposal.edits {
+        let Some(claims) = by_pool.get_mut(&edit.target) else { continue };
+        let replicas = |spec: &serde_json::Value| usize::try_from(spec["replicas"].as_u64()?).ok();
+        let fewest = edit.readings.iter().filter_map(|reading| replicas(&reading.result.spec)).min();
+        if let Some((before, after)) = replicas(&edit.live).zip(fewest) {
+            claims.sort_by_key(|claim| Reverse(claim.meta.created));
+            delete(&claims[..before.min(claims.len()).saturating_sub(after)], Deletion::Surplus);
+        }
+    }
+    let whole = recreated(snapshot, proposal).map(|(edit, _)| (&edit.target, Deletion::Recreated));
+    for (pool, why) in whole.chain(proposal.deletions.iter().map(|target| (target, Deletion::Pruned))) {
+        delete(by_pool.get(pool).map_or(&[], Vec::as_slice), why);
+    }
+    deleted
+}
+
+/// How a node that somebody calls drifted would go.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Pace {
+    Stays,
+    OfPolicy,
+    OfKarpenter,
+}
+
+fn pace(snapshot: &Snapshot, judgements: &Judgements, claim: &Claim, is_gated: bool, now: Timestamp) -> Pace {
+    let is_zero = |(_, pool)| limits_in_force(pool, now).any(|it| it.schedule.is_none() && it.allows(1) == 0);
+    let findings = judgements.get(&claim.meta.name).map_or(&[][..], |judgement| &judgement.verdict.findings);
+    let cures = |policy: &Policy| {
+        let is_stopped = policy.spec.paused || policy.status.rollout.halt.is_some() || !policy.problems.is_empty();
+        policy.spec.action == Action::Remediate && !is_stopped && findings.iter().any(|it| policy.acts_on(&it.reason))
+    };
+    match snapshot.policies_for(&claim.meta.labels).next() {
+        _ if snapshot.pool_of(claim).is_some_and(is_zero) => Pace::Stays,
+        _ if !is_gated && (is_wanted_by_karpenter(claim) || is_shielded(claim)) => Pace::OfKarpenter,
+        Some(policy) if cures(policy) => Pace::OfPolicy,
+        _ => Pace::Stays,
+    }
+}
+
+/// The pools that a policy gates, or that keep a stop behind their gate.
+fn gated<'a>(snapshot: &'a Snapshot, is_lost: impl Fn(&Policy) -> bool) -> Vec<&'a Text> {
+    let gates =
+        |claim: &Claim| snapshot.policies_for(&claim.meta.labels).next().is_some_and(|it| it.gates() && !is_lost(it));
+    let pools = snapshot.claims.values().filter_map(|claim| Some((claim, snapshot.pool_of(claim)?.1)));
+    let mut names: Vec<_> = pools
+        .filter(|(claim, pool)| gates(claim) || (Gate::of(pool).is_in_place() && !Kept::on(&pool.meta).is_empty()))
+        .map(|(_, pool)| &pool.meta.name)
+        .collect();
+    names.sort();
+    names.dedup();
+    names
+}
+
+/// The claims that something holds back now, and less or nothing would then.
+pub(super) fn released(
+    (before, was): (&Snapshot, &Judgements),
+    (after, judged): (&Snapshot, &Judgements),
+    proposal: &Proposal,
+    now: Timestamp,
+) -> Vec<Text> {
+    let remade: Vec<_> = recreated(before, proposal).filter(|(edit, _)| edit.is_of_policy()).collect();
+    let gated_before = gated(before, |_| false);
+    let gated_after = gated(after, |policy| remade.iter().any(|(edit, _)| edit.target.name == policy.meta.name));
+    let is_drifted = |of: &Judgements, claim: &Claim| {
+        of.get(&claim.meta.name).is_some_and(|judgement| !judgement.verdict.findings.is_empty())
+    };
+    // One that newly drifts, or is cured, is counted as that.
+    let staying = after.claims.values().filter(|it| !it.is_leaving() && is_drifted(was, it) == is_drifted(judged, it));
+    let released = staying.filter(|claim| {
+        let is_in = |gated: &[&Text]| claim.pool().is_some_and(|pool| gated.iter().any(|it| ***it == *pool));
+        (is_drifted(was, claim) || is_wanted_by_karpenter(claim) || is_shielded(claim))
+            && pace(after, judged, claim, is_in(&gated_after), now)
+                > pace(before, was, claim, is_in(&gated_before), now)
+    });
+    released.map(|claim| claim.meta.name.clone()).collect()
+}
+
+pub(super) fn warnings(before: &Snapshot, after: &Snapshot, proposal: &Proposal) -> Vec<String> {
+    let remade = recreated(before, proposal).map(|(edit, annotation)| {
+        format!(
+            "{} has the annotation {annotation}, so each upgrade or sync deletes it and makes it again",
+            edit.target
+        )
+    });
+    let consolidates = proposal.edits.iter().filter_map(|edit| {
+        let [old, new] = [before, after].map(|it| Some(it.current(&edit.target)?.pool.as_ref()?.consolidation));
+        let is_more = matches!(
+            (old?, new?),
+            (Consolidation::Off, Consolidation::WhenEmpty)
+                | (Consolidation::Off | Consolidation::WhenEmpty, Consolidation::WhenUnderutilized)
+        );
+        is_more.then(|| {
+            format!("{} would consolidate more, and only Karpenter can tell which nodes that removes", edit.target)
+        })
+    });
+    remade.chain(consolidates).collect()
+}
