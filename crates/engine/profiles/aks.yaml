@@ -28,6 +28,7 @@ providerHash:
   annotation: karpenter.azure.com/aksnodeclass-hash
   versionAnnotation: karpenter.azure.com/aksnodeclass-hash-version
   ignores: [tags]
+  exact: true
 kubernetesVersion:
   pin: versions.kubernetesVersion
   launches: status.kubernetesVersion

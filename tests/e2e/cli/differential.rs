@@ -85,7 +85,12 @@ fn cases() -> Vec<Case> {
         }
     }
     fastrand::Rng::with_seed(1).shuffle(&mut pairs);
-    let case = |(at, (path, spellings))| Case { name: format!("p{at}"), tool: Tool::ALL[at % 6], path, spellings };
+    let case = |(at, (path, spellings)): (usize, (_, [Value; 2]))| {
+        // The API server refuses a server-side apply that empties a map, since that leaves a null.
+        let empties_map = !spellings[0].is_null() && spellings[1] == json!({});
+        let tool = if empties_map { [Tool::Kubectl, Tool::Helm3][at % 2] } else { Tool::ALL[at % 6] };
+        Case { name: format!("p{at}"), tool, path, spellings }
+    };
     pairs.into_iter().take(BATCHES * POOLS).enumerate().map(case).collect()
 }
 

@@ -3,7 +3,8 @@
 use nodedrift_api::{GroupKind, Untyped, decode};
 use nodedrift_engine::{
     commands::preview::{
-        Applier, Deletion, Edit, Preview, Proposal, Reading, Standing, placeholders, policy_kind, preview, readings,
+        Applier, Deletion, Edit, Preview, Proposal, Reading, Standing, merge_patch, placeholders, policy_kind, preview,
+        readings,
     },
     model::profile::{Profile, Profiles},
     observe::Feed,
@@ -183,7 +184,6 @@ fn a_field_that_chooses_images_is_in_doubt_even_if_a_policy_ignores_it() {
 fn what_only_karpenter_hashes_counts_unless_the_gate_hides_it() {
     let kubelet = json!({"cpuCFSQuotaPeriod": "1s", "containerLogMaxSize": "1Gi"});
     let template = |spec: Value| json!({"template": {"spec": spec}});
-    let may_drift = "MayDrift NodeClassDrift Hash";
     for (kind, fields, expected) in [
         (POOL, template(json!({"expireAfter": "720h0m0s"})), ""),
         (POOL, template(json!({"taints": [{"key": "b"}, {"key": "a"}]})), ""),
@@ -192,14 +192,32 @@ fn what_only_karpenter_hashes_counts_unless_the_gate_hides_it() {
         (POOL, json!({"template": {"metadata": {"labels": {}}}}), "NewlyDrifted NodePoolDrifted {}"),
         (AKS, json!({"kubelet": {"cpuCFSQuotaPeriod": "1000ms"}}), ""),
         (AKS, json!({"tags": {"a": "b"}}), ""),
-        (AKS, json!({"kubelet": {"containerLogMaxSize": "1024Mi"}}), may_drift),
-        (AKS, json!({"linuxOSConfig": {}}), may_drift),
+        (AKS, json!({"kubelet": {"containerLogMaxSize": "1024Mi"}}), "NewlyDrifted NodeClassDrift 1024Mi"),
+        (AKS, json!({"linuxOSConfig": {}}), "NewlyDrifted NodeClassDrift {}"),
     ] {
         let mut world = pooled(AKS, &json!({"kubelet": kubelet}), "");
         let preview = preview_of(&mut world, kind, &fields);
         assert_eq!((&*fate(&preview, "a"), preview.is_all_clear()), (expected, expected.is_empty()), "{fields}");
         world.policy(&json!({"action": "Remediate"}));
         assert!(preview_of(&mut world, kind, &fields).is_all_clear(), "{fields}");
+    }
+    let emptied = preview_of(&mut ec2(&ids(&["ami-x86"])), EC2, &json!({"tags": {}}));
+    assert_eq!(fate(&emptied, "a"), "MayDrift NodeClassDrift Hash");
+}
+
+/// Each line has a class before and after an edit, as the API server stored it, and the reason for which the Azure
+/// provider's own controllers then marked its claim Drifted, on that project's fake cloud.
+#[test]
+fn an_edit_of_an_aks_class_drifts_what_the_provider_marks() {
+    for line in include_str!("aks-edits.jsonl").lines() {
+        let case: Value = line.parse().unwrap();
+        let preview = preview_of(&mut pooled(AKS, &case["from"], ""), AKS, &merge_patch(&case["from"], &case["to"]));
+        let is_marked = !case["drifted"].is_null();
+        assert_eq!(
+            (fate(&preview, "a").starts_with("NewlyDrifted"), !preview.is_all_clear()),
+            (is_marked, is_marked),
+            "{line}"
+        );
     }
 }
 

@@ -84,12 +84,12 @@ impl ClassEdit {
             let findings = edit.changes.iter().map(|change| Finding::of_change(reason.clone(), change));
             found.doubts.extend(findings.map(|finding| Doubt { finding, cause: Cause::MissingInput }));
         }
-        if !judged.has_finding(check) {
+        if !judged.has_finding(check) && found.doubts.is_empty() {
             let moved = self.moves_hash(after, claim);
             let findings = moved.iter().map(|change| Finding::of_change(reason.clone(), change));
             if self.before.profile.provider_hash.as_ref().is_some_and(|rule| rule.exact) {
                 found.findings.extend(findings);
-            } else if found.doubts.is_empty() {
+            } else {
                 found.doubts.extend(findings.map(|finding| Doubt { finding, cause: Cause::Hash }));
             }
         }
