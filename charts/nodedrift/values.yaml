@@ -119,7 +119,7 @@ podDisruptionBudget:
   enabled: true
 
 resources:
-  requests: {cpu: 10m, memory: 64Mi}
+  requests: {cpu: 10m, memory: 96Mi}
   limits: {memory: 256Mi}
 
 priorityClassName: ""

@@ -411,7 +411,7 @@ spec:
               memory: 256Mi
             requests:
               cpu: 10m
-              memory: 64Mi
+              memory: 96Mi
       nodeSelector:
         kubernetes.io/os: linux
       topologySpreadConstraints:

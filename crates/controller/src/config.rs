@@ -6,6 +6,7 @@ use nodedrift_engine::model::profile::Profiles;
 use nodedrift_http::{CloudReader, Prometheus};
 
 #[derive(Debug)]
+#[expect(clippy::struct_excessive_bools, reason = "each is a flag of its own")]
 pub struct Config {
     pub namespace: String,
     /// This replica, in the Lease and in Events.

@@ -2,8 +2,6 @@
 //! Karpenter then marks Drifted must be those that `plan` named. Its answers are kept in `differential.txt`, which stands
 //! in for it. `make test-karpenter TESTS=differential` checks them, and with `RECORD=1` writes them.
 
-use std::fmt::Write;
-
 use nodedrift_testkit::{
     Cluster, KWOK, eventually, holds, is_true,
     karpenter::{Karpenter, POOL_HASH, SMALL},
@@ -190,7 +188,7 @@ async fn plan_names_the_claims_that_karpenter_marks() {
     for cases in cases().chunks(POOLS) {
         let (of_plan, of_karpenter) = batch(cases, is_real).await;
         predicted.extend(of_plan);
-        of_karpenter.iter().for_each(|line| writeln!(answers, "{line}").unwrap());
+        answers.extend(of_karpenter.into_iter().map(|line| line + "\n"));
     }
     if is_real && std::env::var_os("RECORD").is_some() {
         std::fs::write(TABLE, &answers).unwrap();

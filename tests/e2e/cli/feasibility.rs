@@ -9,9 +9,9 @@ async fn plan(cluster: &Cluster, object: &Value, flags: &[&str]) -> Output {
     run(cluster.nodedrift(&[&["plan", "-f", "-"], flags].concat()), object.to_string()).await
 }
 
-fn general(template: Value) -> Value {
+fn general(template: &Value) -> Value {
     let mut pool = pool("general", AKS, "default");
-    json_patch::merge(&mut pool["spec"]["template"], &template);
+    json_patch::merge(&mut pool["spec"]["template"], template);
     pool
 }
 
@@ -19,7 +19,7 @@ fn general(template: Value) -> Value {
 async fn with_pool() -> Cluster {
     let cluster = Cluster::start(BINARY, &["rbac.viewers[0].kind=User", "rbac.viewers[0].name=viewer"]).await;
     cluster.add_class(AKS, "default", json!({})).await;
-    let pool = general(json!({"metadata": {"labels": {"team": "blue"}}}));
+    let pool = general(&json!({"metadata": {"labels": {"team": "blue"}}}));
     cluster.kubectl_with(&["apply", "-f", "-"], &pool.to_string()).await.exits(0);
     cluster.annotate(paths::POOLS, "general", json!({"karpenter.sh/nodepool-hash": "1"})).await;
     cluster.machine("a", AKS, "default").pool("general").label("team", "blue").launch(&cluster).await;
@@ -51,7 +51,7 @@ async fn what_keeps_an_edit_from_rolling_out_is_named_with_read_access_alone() {
     let metadata = json!({"name": "db-0", "labels": {"app": "db"}, "ownerReferences": [owner]});
     cluster.create("/api/v1/namespaces/default/pods", json!({"metadata": metadata, "spec": spec})).await;
 
-    let blue = |spec| general(json!({"metadata": {"labels": {"team": "blue"}}, "spec": spec}));
+    let blue = |spec| general(&json!({"metadata": {"labels": {"team": "blue"}}, "spec": spec}));
     let taint = |key| blue(json!({"taints": [{"key": key, "effect": "NoSchedule"}]}));
     let cpus = |below| {
         blue(json!({"requirements": [{"key": "karpenter.azure.com/sku-cpu", "operator": "Lt", "values": [below]}]}))
@@ -59,8 +59,8 @@ async fn what_keeps_an_edit_from_rolling_out_is_named_with_read_access_alone() {
     for (edit, warning) in [
         (taint("new"), Some("do not tolerate its new taint new:NoSchedule")),
         (taint("known"), None),
-        (general(json!({})), Some("select on the label team")),
-        (general(json!({"metadata": {"labels": {"team": "red"}}})), Some("select on the label team")),
+        (general(&json!({})), Some("select on the label team")),
+        (general(&json!({"metadata": {"labels": {"team": "red"}}})), Some("select on the label team")),
         (cpus("5"), Some("more than its largest new node, of 4 CPUs")),
         (cpus("9"), None),
     ] {
@@ -104,7 +104,7 @@ async fn nodes_that_a_policy_edit_lets_go_are_counted() {
     for edit in [ungated, policy(json!({"action": "Remediate"}))] {
         assert_has(&plan(&cluster, &edit, &[]).await.exits(1), &["1 node running 0 pods would be released"]);
     }
-    let markdown = plan(&cluster, &general(json!({})), &["-o", "markdown"]).await.stdout;
+    let markdown = plan(&cluster, &general(&json!({})), &["-o", "markdown"]).await.stdout;
     assert_has(&markdown, &[r#"declare `{nodes: "0", reasons: [Drifted]}` among"#]);
 }
 

@@ -8,6 +8,7 @@ mod defaults;
 mod gate;
 mod handoff;
 mod health;
+mod ignored;
 mod karpenter;
 mod outcome;
 mod queries;

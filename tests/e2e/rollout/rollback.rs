@@ -68,7 +68,8 @@ impl Bed {
         self.cluster.ready_pods("web", 3).await;
         let now = self.karpenter.settled("general", 3).await;
         assert_eq!(self.claims.iter().filter(|claim| !now.contains(claim)).count(), 1);
-        assert_eq!((self.karpenter.world().disrupted.len(), self.class_is_bad().await), (2, false));
+        assert!(!self.class_is_bad().await);
+        assert_eq!(self.karpenter.world().disrupted.len(), 2);
     }
 
     async fn is_reverted(&self) {

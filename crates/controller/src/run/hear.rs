@@ -135,9 +135,9 @@ impl Controller {
                 .into_iter()
                 .chain(policies.filter(|it| write.target == Target::Policy(it.name.clone())));
             let uid = object.as_ref().map(Object::meta).or(known.next()).map(|meta| meta.uid.clone());
-            std::mem::take(&mut write.events)
-                .into_iter()
-                .for_each(|event| self.record_event(&write.target, uid.as_ref(), write.purpose, event));
+            for event in std::mem::take(&mut write.events) {
+                self.record_event(&write.target, uid.as_ref(), write.purpose, event);
+            }
         }
         if let (Target::Claim(name), Purpose::Condition | Purpose::Contest | Purpose::Stamp) =
             (&write.target, write.purpose)

@@ -48,7 +48,9 @@ impl Controller {
         }
         if is_due(&self.planning) {
             let resealed = self.index.snapshot.reseal_the_rest();
-            resealed.into_iter().for_each(|class| self.judging.touch(Touched::Class(class)));
+            for class in resealed {
+                self.judging.touch(Touched::Class(class));
+            }
         }
         let snapshot = &self.index.snapshot;
         let changed = self.judging.step(snapshot, self.grace, |claim, judgement| {
@@ -83,7 +85,9 @@ impl Controller {
     fn follow_pods(&mut self, are_needed: bool) {
         if are_needed {
             self.pods_needed_until = Instant::now() + Duration::from_mins(1);
-            Feed::OF_PODS.into_iter().for_each(|feed| self.observer.want(feed));
+            for feed in Feed::OF_PODS {
+                self.observer.want(feed);
+            }
         } else if self.pods_needed_until <= Instant::now() {
             self.observer.drop_pods(&mut self.index.snapshot);
         }

@@ -73,7 +73,7 @@ impl Template {
             ProviderHash::read(&claim.meta.annotations, history.current.as_ref()?.profile.provider_hash.as_ref()?)?;
         let original = match self {
             Self::Class => provider_hash::original(claim),
-            Self::Pool => handoff::original(claim),
+            Self::Pool => provider_hash::behind(claim, handoff::original(claim).unwrap_or(on_claim.clone())).into(),
         };
         Some(original.unwrap_or(on_claim))
     }

@@ -14,6 +14,7 @@ use super::{
 use crate::value::requirement;
 
 #[derive(Clone, Debug, PartialEq)]
+#[expect(clippy::struct_excessive_bools, reason = "they are independent facts")]
 pub struct Pool {
     pub meta: Meta,
     pub class: ClassRef,
@@ -41,7 +42,7 @@ pub struct Pool {
 }
 
 /// Which of a pool's nodes Karpenter removes to save cost.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Consolidation {
     Off,
     WhenEmpty,

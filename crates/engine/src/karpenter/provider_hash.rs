@@ -54,3 +54,9 @@ pub(crate) fn saved(claim: &Claim, record: &str) -> Option<Saved> {
 pub fn original(claim: &Claim) -> Option<ProviderHash> {
     saved(claim, names::PROVIDER_HASH).map(|saved| saved.original)
 }
+
+/// The pool's hash at the claim's launch, if `hash` is the one that we gave it since. Otherwise `hash`.
+pub(crate) fn behind(claim: &Claim, hash: ProviderHash) -> ProviderHash {
+    let saved = claim.meta.annotations.json::<Saved>(names::KARPENTER_HASH);
+    saved.filter(|saved| saved.given == hash.hash).map_or(hash, |saved| saved.original)
+}

@@ -301,7 +301,9 @@ impl Snapshot {
         let unsealed = self.classes.iter().filter(|(_, history)| has_key && !history.is_sealed).map(|(class, _)| class);
         // Without the schema, the name of a field could be taken for a secret.
         let unsealed: Vec<_> = unsealed.filter(|class| self.has_answered(&class.group_kind())).cloned().collect();
-        unsealed.iter().for_each(|class| self.reseal(class, None));
+        for class in &unsealed {
+            self.reseal(class, None);
+        }
         unsealed
     }
 

@@ -432,10 +432,9 @@ pub(super) fn judge(run: &mut Run, sides: &Sides, position: usize) -> Health {
 }
 
 fn tolerate_old_faults<'n>(change: &mut Change, old: impl Iterator<Item = &'n Node> + Clone) {
-    let faults = old.clone().flat_map(|node| &node.faults).filter(|fault| !fault.condition.starts_with("Ready="));
-    let is_common = |fault: &&Fault| {
-        faults.clone().filter(|it| it.condition == fault.condition).count() * 10 >= old.clone().count()
-    };
+    let nodes = old.clone().count();
+    let faults = old.flat_map(|node| &node.faults).filter(|fault| !fault.condition.starts_with("Ready="));
+    let is_common = |fault: &&Fault| faults.clone().filter(|it| it.condition == fault.condition).count() * 10 >= nodes;
     for fault in faults.clone() {
         if change.tolerated.iter().all(|it| **it != *fault.condition) && is_common(&fault) {
             add(&mut change.tolerated, &[fault.condition.to_string()]);

@@ -109,7 +109,7 @@ pub fn plan(snapshot: &Snapshot, judgements: &Judgements, observations: &Observa
 }
 
 /// Takes one policy's rollout a step further. Returns why each of its other drifted nodes waits.
-fn advance<'a>(run: &mut Run<'_, 'a>, sides: &Sides, position: usize, may_start: &HashSet<Text>) -> Waits {
+fn advance(run: &mut Run, sides: &Sides, position: usize, may_start: &HashSet<Text>) -> Waits {
     let (fleet, scope) = (run.fleet, run.scope);
 
     // What is being rolled out? A halt ends if its change is undone or resumed, and any other edit starts afresh.

@@ -204,12 +204,12 @@ pub(super) fn fill(run: &mut Run, sides: &Sides, mut candidates: Candidates, wai
     let mut passed_over = Vec::new();
     while let Some(pool) = next_pool(&run.ledger, &room, &candidates) {
         let Some(queue) = candidates.get_mut(&pool) else { break };
-        let mut fitting = std::iter::from_fn(|| queue.pop_front()).filter_map(|it| match room.fits(run, &pool, &it) {
-            Ok(must_soak) => Some((it, must_soak)),
-            Err(_) => {
+        let mut fitting = std::iter::from_fn(|| queue.pop_front()).filter_map(|it| {
+            let Ok(must_soak) = room.fits(run, &pool, &it) else {
                 passed_over.push(it);
-                None
-            }
+                return None;
+            };
+            Some((it, must_soak))
         });
         let Some((mut candidate, must_soak)) = fitting.next() else { continue };
         let (name, last_look) = (candidate.claim.meta.name.clone(), candidate.last_look.take());

@@ -235,6 +235,44 @@ fn a_field_that_is_newer_than_this_release_may_drift() {
 }
 
 #[test]
+fn a_node_that_only_we_call_drifted_is_released_by_an_edit_that_karpenter_sees() {
+    let mut world = pooled(AKS, &json!({}), "");
+    world.set_kubelet("a", "v1.30.0");
+    assert!(preview_of(&mut world, POOL, &json!({"weight": 1})).is_all_clear());
+    let preview = preview_of(&mut world, POOL, &json!({"template": {"spec": {"startupTaints": []}}}));
+    assert_eq!((preview.released.len(), preview.is_all_clear()), (1, false));
+}
+
+#[test]
+fn more_consolidation_is_no_all_clear() {
+    let mut world = pooled(AKS, &json!({}), "");
+    world.edit(POOL, &json!({"disruption": {"consolidationPolicy": "WhenEmpty"}}));
+    assert!(preview_of(&mut world, POOL, &json!({"disruption": {"consolidateAfter": "Never"}})).is_all_clear());
+    let preview = preview_of(&mut world, POOL, &json!({"disruption": {"consolidationPolicy": null}}));
+    assert_eq!((preview.consolidatable.len(), preview.is_all_clear()), (1, false));
+}
+
+#[test]
+fn a_node_that_a_policy_stops_counting_as_it_gives_up_its_gate_is_released_unless_the_gate_is_declared() {
+    for is_declared in [false, true] {
+        let mut world = pooled(AKS, &json!({"maxPods": 30}), "");
+        let budgets = json!([{"nodes": if is_declared { "0" } else { "5" }, "reasons": ["Drifted"]}]);
+        world.edit(POOL, &json!({"disruption": {"budgets": budgets}}));
+        world.policy(&json!({"action": "Observe", "karpenter": {"gate": true}}));
+        world.roll();
+        world.edit(AKS, &json!({"maxPods": 50}));
+        world.set_condition("a", "Drifted", Some("NodeClassDrift"));
+        world.reconcile();
+        let mut policy = world.get(Feed::Policies, "prod").clone();
+        policy["spec"] = json!({"checks": {"nodeClass": {"ignoreFields": ["maxPods"]}}});
+        let readings = vec![Reading::only(decode(&policy.to_string()).unwrap())];
+        let edit = Edit { target: policy_kind().named("prod"), readings, metadata: Value::Null, live: Value::Null };
+        let proposal = Proposal { edits: vec![edit], ..Proposal::default() };
+        assert_eq!(preview(&world.snapshot, &world.judgements, &proposal, world.now).is_all_clear(), is_declared);
+    }
+}
+
+#[test]
 fn a_pool_that_is_made_again_or_shrinks_loses_nodes() {
     let (hook, options) = ("argocd.argoproj.io/hook", "argocd.argoproj.io/sync-options");
     for (annotations, replicas, expected) in [

@@ -23,6 +23,7 @@ use crate::{arguments::duration, clouds::CloudArgs, connection::Connection, logg
 
 Example:
   nodedrift controller --dry-run --listen 127.0.0.1:8080   log what it would write")]
+#[expect(clippy::struct_excessive_bools, reason = "each is a flag of its own")]
 pub struct Controller {
     /// Where to serve /metrics, /healthz and /readyz
     #[arg(long, env = "NODEDRIFT_LISTEN", default_value = ":8080", value_parser = address)]

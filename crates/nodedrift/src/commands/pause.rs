@@ -112,7 +112,9 @@ pub async fn pause(args: Pause, connection: &Connection) -> Result<()> {
         let target = Target::Policy(policy.meta.name.clone());
         annotate(&session, target.clone(), annotations).await?;
         output::say(&format!("{target} paused"))?;
-        governs_nothing(policy).iter().for_each(|warning| output::warning(warning));
+        if let Some(warning) = governs_nothing(policy) {
+            output::warning(&warning);
+        }
     }
     if args.all {
         session.config_map()?;
@@ -238,7 +240,7 @@ pub async fn resume(args: Resume, connection: &Connection) -> Result<()> {
                 "the halt is lifted, and {target} remains paused {pause}; resume it again to lift that"
             )),
             None if is_halted && has_left(name, Stop::Pause) => {
-                output::warning("the halt is lifted, and its pools remain paused; resume it again to lift that")
+                output::warning("the halt is lifted, and its pools remain paused; resume it again to lift that");
             }
             _ => {}
         }

@@ -166,7 +166,7 @@ impl Feasibility {
         self.warnings.extend(refused.into_iter().map(|(why, workloads)| {
             let more = workloads.len().saturating_sub(WORKLOADS_SHOWN);
             let more = if more > 0 { format!(" and {more} more") } else { String::new() };
-            let names = Vec::from_iter(workloads.into_iter().take(WORKLOADS_SHOWN)).join(", ");
+            let names = workloads.into_iter().take(WORKLOADS_SHOWN).collect::<Vec<_>>().join(", ");
             format!("pods in {pool} {why}: {names}{more}")
         }));
         let names_types = |rule: &&Requirement| {

@@ -3,15 +3,14 @@
 use std::{cmp::Reverse, collections::BTreeMap};
 
 use jiff::Timestamp;
-use nodedrift_api::{Claim, GroupKind, Meta, Text, policy::Action};
+use nodedrift_api::{Claim, GroupKind, Meta, Text, names::karpenter, policy::Action};
 use serde::Serialize;
 
 use super::proposal::{Edit, Proposal};
 use crate::{
-    decide::Judgements,
+    decide::{Finding, Judgements},
     karpenter::{
-        Consolidation,
-        gate::{Gate, is_wanted_by_karpenter, limits_in_force},
+        gate::{Gate, gate_record, is_wanted_by_karpenter, limits_in_force},
         provider_hash::is_shielded,
     },
     observe::{Policy, Snapshot, stops::Kept},
@@ -91,23 +90,46 @@ enum Pace {
     OfKarpenter,
 }
 
-fn pace(snapshot: &Snapshot, judgements: &Judgements, claim: &Claim, is_gated: bool, now: Timestamp) -> Pace {
-    let is_zero = |(_, pool)| limits_in_force(pool, now).any(|it| it.schedule.is_none() && it.allows(1) == 0);
-    let findings = judgements.get(&claim.meta.name).map_or(&[][..], |judgement| &judgement.verdict.findings);
-    let cures = |policy: &Policy| {
-        let is_stopped = policy.spec.paused || policy.status.rollout.halt.is_some() || !policy.problems.is_empty();
-        policy.spec.action == Action::Remediate && !is_stopped && findings.iter().any(|it| policy.acts_on(&it.reason))
-    };
-    match snapshot.policies_for(&claim.meta.labels).next() {
-        _ if snapshot.pool_of(claim).is_some_and(is_zero) => Pace::Stays,
-        _ if !is_gated && (is_wanted_by_karpenter(claim) || is_shielded(claim)) => Pace::OfKarpenter,
-        Some(policy) if cures(policy) => Pace::OfPolicy,
-        _ => Pace::Stays,
+/// The fleet before or after the edit.
+struct Side<'a> {
+    snapshot: &'a Snapshot,
+    judgements: &'a Judgements,
+    gated: Vec<&'a Text>,
+}
+
+impl Side<'_> {
+    fn findings(&self, claim: &Claim) -> &[Finding] {
+        self.judgements.get(&claim.meta.name).map_or(&[], |judgement| &judgement.verdict.findings)
+    }
+
+    /// `is_wanted` says whether Karpenter would replace it if nothing held it back.
+    fn pace(&self, claim: &Claim, is_wanted: bool, now: Timestamp) -> Pace {
+        let pool = self.snapshot.pool_of(claim).map(|(_, pool)| pool);
+        let has_policy = pool.is_some_and(|pool| self.gated.contains(&&pool.meta.name));
+        let is_shut = pool.is_some_and(|pool| {
+            // A gate that the user declares outlasts its policy.
+            let is_declared = pool.declares_gate || gate_record(pool).is_some_and(|record| record.declared);
+            (!has_policy && is_declared && Gate::of(pool).is_in_place())
+                || limits_in_force(pool, now).any(|it| it.schedule.is_none() && it.allows(1) == 0)
+        });
+        let is_held = self.snapshot.node_of(claim).is_some_and(|it| it.meta.annotations.has(karpenter::DO_NOT_DISRUPT));
+        let is_gated = has_policy && (is_held || pool.is_some_and(|pool| Gate::of(pool) != Gate::Lost));
+        let cures = |policy: &Policy| {
+            let is_stopped = policy.spec.paused || policy.status.rollout.halt.is_some() || !policy.problems.is_empty();
+            let is_selected = self.findings(claim).iter().any(|finding| policy.acts_on(&finding.reason));
+            policy.spec.action == Action::Remediate && !is_stopped && is_selected
+        };
+        match self.snapshot.policies_for(&claim.meta.labels).next() {
+            _ if is_shut => Pace::Stays,
+            _ if is_wanted && !is_gated => Pace::OfKarpenter,
+            Some(policy) if cures(policy) => Pace::OfPolicy,
+            _ => Pace::Stays,
+        }
     }
 }
 
 /// The pools that a policy gates, or that keep a stop behind their gate.
-fn gated<'a>(snapshot: &'a Snapshot, is_lost: impl Fn(&Policy) -> bool) -> Vec<&'a Text> {
+fn gated(snapshot: &Snapshot, is_lost: impl Fn(&Policy) -> bool) -> Vec<&Text> {
     let gates =
         |claim: &Claim| snapshot.policies_for(&claim.meta.labels).next().is_some_and(|it| it.gates() && !is_lost(it));
     let pools = snapshot.claims.values().filter_map(|claim| Some((claim, snapshot.pool_of(claim)?.1)));
@@ -120,47 +142,49 @@ fn gated<'a>(snapshot: &'a Snapshot, is_lost: impl Fn(&Policy) -> bool) -> Vec<&
     names
 }
 
-/// The claims that something holds back now, and less or nothing would then.
+/// The claims that something holds back now, and less or nothing would then. `altered` have new findings, or may have.
 pub(super) fn released(
     (before, was): (&Snapshot, &Judgements),
     (after, judged): (&Snapshot, &Judgements),
-    proposal: &Proposal,
+    (proposal, altered): (&Proposal, impl Fn(&Text) -> bool),
     now: Timestamp,
 ) -> Vec<Text> {
     let remade: Vec<_> = recreated(before, proposal).filter(|(edit, _)| edit.is_of_policy()).collect();
-    let gated_before = gated(before, |_| false);
-    let gated_after = gated(after, |policy| remade.iter().any(|(edit, _)| edit.target.name == policy.meta.name));
-    let is_drifted = |of: &Judgements, claim: &Claim| {
-        of.get(&claim.meta.name).is_some_and(|judgement| !judgement.verdict.findings.is_empty())
-    };
-    // One that newly drifts, or is cured, is counted as that.
-    let staying = after.claims.values().filter(|it| !it.is_leaving() && is_drifted(was, it) == is_drifted(judged, it));
-    let released = staying.filter(|claim| {
-        let is_in = |gated: &[&Text]| claim.pool().is_some_and(|pool| gated.iter().any(|it| ***it == *pool));
-        (is_drifted(was, claim) || is_wanted_by_karpenter(claim) || is_shielded(claim))
-            && pace(after, judged, claim, is_in(&gated_after), now)
-                > pace(before, was, claim, is_in(&gated_before), now)
+    let is_remade = |policy: &Policy| remade.iter().any(|(edit, _)| edit.target.name == policy.meta.name);
+    let old = Side { snapshot: before, judgements: was, gated: gated(before, |_| false) };
+    let new = Side { snapshot: after, judgements: judged, gated: gated(after, is_remade) };
+    let released = after.claims.values().filter(|claim| !claim.is_leaving()).filter(|claim| {
+        let is_wanted = is_wanted_by_karpenter(claim) || is_shielded(claim);
+        let [was_drifted, is_drifted] = [&old, &new].map(|side| !side.findings(claim).is_empty());
+        // One that newly drifts is counted as that.
+        if !was_drifted && (is_drifted || !is_wanted) {
+            return false;
+        }
+        let objects = [Some(claim.class.clone()), claim.pool_ref()];
+        let is_edited = proposal.edits.iter().any(|edit| objects.iter().flatten().any(|it| *it == edit.target));
+        // Only an edit of its class or its pool changes Karpenter's mind.
+        let will_be_wanted = match (is_edited, altered(&claim.meta.name)) {
+            (true, true) => after.karpenter_in_charge(claim),
+            (true, false) if was_drifted && !is_drifted => false,
+            _ => is_wanted,
+        };
+        new.pace(claim, will_be_wanted, now) > old.pace(claim, is_wanted, now)
     });
     released.map(|claim| claim.meta.name.clone()).collect()
 }
 
-pub(super) fn warnings(before: &Snapshot, after: &Snapshot, proposal: &Proposal) -> Vec<String> {
-    let remade = recreated(before, proposal).map(|(edit, annotation)| {
-        format!(
-            "{} has the annotation {annotation}, so each upgrade or sync deletes it and makes it again",
-            edit.target
-        )
+/// The claims of the pools that would consolidate more. Only Karpenter can tell which of them that removes.
+pub(super) fn consolidatable(before: &Snapshot, after: &Snapshot) -> Vec<Text> {
+    let is_exposed = |claim: &&Claim| {
+        let [old, new] = [before, after].map(|snapshot| snapshot.pool_of(claim).map(|(_, pool)| pool.consolidation));
+        old.is_some() && new > old && !claim.is_leaving()
+    };
+    after.claims.values().filter(is_exposed).map(|claim| claim.meta.name.clone()).collect()
+}
+
+pub(super) fn warnings(snapshot: &Snapshot, proposal: &Proposal) -> Vec<String> {
+    let warnings = recreated(snapshot, proposal).map(|(Edit { target, .. }, annotation)| {
+        format!("{target} has the annotation {annotation}, so each upgrade or sync deletes it and makes it again")
     });
-    let consolidates = proposal.edits.iter().filter_map(|edit| {
-        let [old, new] = [before, after].map(|it| Some(it.current(&edit.target)?.pool.as_ref()?.consolidation));
-        let is_more = matches!(
-            (old?, new?),
-            (Consolidation::Off, Consolidation::WhenEmpty)
-                | (Consolidation::Off | Consolidation::WhenEmpty, Consolidation::WhenUnderutilized)
-        );
-        is_more.then(|| {
-            format!("{} would consolidate more, and only Karpenter can tell which nodes that removes", edit.target)
-        })
-    });
-    remade.chain(consolidates).collect()
+    warnings.collect()
 }

@@ -58,6 +58,8 @@ pub struct Preview {
     pub deleted: BTreeMap<Text, Deletion>,
     /// The claims that are drifted already, and that a gate, a budget or a policy would no longer hold back.
     pub released: Vec<Text>,
+    /// The claims of pools that would consolidate more.
+    pub consolidatable: Vec<Text>,
     /// The pools whose nodes would then be replaced.
     pub pools: BTreeSet<Text>,
     /// What each policy concerned would then do.
@@ -74,6 +76,7 @@ impl Preview {
     pub fn is_all_clear(&self) -> bool {
         self.deleted.is_empty()
             && self.released.is_empty()
+            && self.consolidatable.is_empty()
             && self.changes.values().all(|change| change.effect != Effect::NewlyDrifted)
             && self.uncertain.values().all(|open| open.prospect != Prospect::MayDrift)
     }
@@ -123,14 +126,18 @@ pub fn preview(snapshot: &Snapshot, current: &Judgements, proposal: &Proposal, n
     notes.extend(pools.values().copied().filter_map(limits_warning));
     let (errors, unchecked) = feasibility::missing_classes(&after, proposal);
     notes.extend(unchecked);
-    let mut released = losses::released((snapshot, current), (&after, &judgements), proposal, now);
+    let altered = |name: &Text| {
+        changes.get(name).is_some_and(|change| !change.added.is_empty())
+            || uncertain.get(name).is_some_and(|open| open.prospect == Prospect::MayDiffer)
+    };
+    let mut released = losses::released((snapshot, current), (&after, &judgements), (proposal, altered), now);
     // Those that go in any case are counted once.
     released.retain(|name| !deleted.contains_key(name));
     changes.retain(|name, _| !deleted.contains_key(name));
     uncertain.retain(|name, _| !deleted.contains_key(name));
     let warnings = [
         release::warnings(snapshot, proposal),
-        losses::warnings(snapshot, &after, proposal),
+        losses::warnings(snapshot, proposal),
         ahead_of_server(&after, proposal),
     ];
     Preview {
@@ -138,6 +145,7 @@ pub fn preview(snapshot: &Snapshot, current: &Judgements, proposal: &Proposal, n
         policies: rollouts::policies(&after, &judgements, proposal, &changes, now),
         deleted,
         released,
+        consolidatable: losses::consolidatable(snapshot, &after),
         errors,
         warnings: warnings.concat(),
         after,

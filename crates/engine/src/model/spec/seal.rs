@@ -65,7 +65,7 @@ impl Seal {
                     tokens.insert(digest.clone(), token.clone());
                 }
                 (Value::Array(ours), Value::Array(theirs)) => {
-                    ours.iter().zip(theirs).for_each(|(a, b)| pair(a, b, tokens))
+                    ours.iter().zip(theirs).for_each(|(a, b)| pair(a, b, tokens));
                 }
                 // Hidden keys sort among the others alike. Which is which cannot be told, and any order gives the same map.
                 (Value::Object(ours), Value::Object(theirs)) => {

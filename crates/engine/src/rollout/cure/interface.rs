@@ -64,7 +64,7 @@ pub(crate) trait Cure {
     /// It may start, and has not.
     fn requested(&self, fleet: &Fleet, policy: &Policy, slot: &Slot, claim: &Claim, is_overdue: bool) -> Move;
 
-    fn working<'a>(&self, fleet: &Fleet<'a>, scope: &Scope, slot: &Slot, is_overdue: bool) -> Move;
+    fn working(&self, fleet: &Fleet, scope: &Scope, slot: &Slot, is_overdue: bool) -> Move;
 
     /// Whether nothing is left of a request that was taken back.
     fn is_withdrawn(&self, fleet: &Fleet, claim: &Claim) -> Result<(), Option<String>>;

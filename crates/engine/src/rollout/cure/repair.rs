@@ -85,7 +85,7 @@ impl Cure for Repair {
         Move::Stay(Culprit::Other, refused(fleet, claim))
     }
 
-    fn working<'a>(&self, fleet: &Fleet<'a>, scope: &Scope, slot: &Slot, is_overdue: bool) -> Move {
+    fn working(&self, fleet: &Fleet, scope: &Scope, slot: &Slot, is_overdue: bool) -> Move {
         let found = fleet.claim_of(slot).and_then(|claim| Some((claim, fleet.snapshot.node_of(claim)?)));
         let Some((claim, node)) = found else { return Move::Release };
         let stay = |note| Move::Stay(Culprit::Other, note);

@@ -126,7 +126,7 @@ impl Cure for Replace {
         }
     }
 
-    fn working<'a>(&self, fleet: &Fleet<'a>, _: &Scope, slot: &Slot, is_overdue: bool) -> Move {
+    fn working(&self, fleet: &Fleet, _: &Scope, slot: &Slot, is_overdue: bool) -> Move {
         let Some(claim) = fleet.claim_of(slot) else { return Move::Enter(Phase::Verifying) };
         let replacing = || Some("Karpenter is replacing it".to_owned());
         match self.successor(fleet, slot).and_then(|new| shortfall(fleet, new)) {

@@ -99,7 +99,7 @@ pub(super) fn keep_on_pools(fleet: &Fleet, statuses: &BTreeMap<Text, DriftPolicy
     let pools = fleet.snapshot.pools().filter(|(_, pool)| pool.is_editable() && !pool.meta.deleting);
     let writes = pools.filter_map(|(_, pool)| {
         let (name, old) = (&pool.meta.name, &fleet.group(&pool.meta.name)?.kept);
-        let live = stopped.iter().filter_map(|(scope, halted)| kept_by(fleet, scope, *halted, name, old));
+        let live = stopped.iter().map(|(scope, halted)| kept_by(fleet, scope, *halted, name, old));
         let orphans =
             old.iter().filter(|kept| kept.is_orphan(fleet.snapshot)).map(|kept| still_kept(fleet, name, kept));
         keep(&pool.meta, old, orphans.chain(live))
@@ -107,7 +107,7 @@ pub(super) fn keep_on_pools(fleet: &Fleet, statuses: &BTreeMap<Text, DriftPolicy
     writes.collect()
 }
 
-fn kept_by(fleet: &Fleet, scope: &Scope, halted: Option<&Ledger>, pool: &str, old: &[Kept]) -> Option<Kept> {
+fn kept_by(fleet: &Fleet, scope: &Scope, halted: Option<&Ledger>, pool: &str, old: &[Kept]) -> Kept {
     let Meta { name, uid, .. } = &scope.policy.meta;
     let mut binding = fleet.gate_keepers(pool).chain(fleet.claims_in(pool).iter().flat_map(|it| fleet.selecting(it)));
     let has_found =
@@ -116,7 +116,7 @@ fn kept_by(fleet: &Fleet, scope: &Scope, halted: Option<&Ledger>, pool: &str, ol
     let halt = halted.and_then(|ledger| ledger.halt.clone());
     let change = halted.zip(halt.as_ref()).and_then(|(ledger, halt)| ledger.change(&halt.pool).cloned());
     let pause = scope.policy.pause(fleet.now).filter(|_| has_found);
-    Some(Kept { policy: name.clone(), uid: uid.clone(), pause, halt, change })
+    Kept { policy: name.clone(), uid: uid.clone(), pause, halt, change }
 }
 
 /// What is left of the entry of a policy that is gone.

@@ -334,7 +334,9 @@ fn a_node_that_the_change_does_not_touch_is_no_evidence() {
     world.policy(&json!({"paused": true}));
     karpenter.launch(&mut world, "a", "0");
     karpenter.run(&mut world, 10);
-    ["a-1", "a-2", "a-3"].iter().for_each(|node| world.set_kubelet(node, "v1.33.0"));
+    for node in ["a-1", "a-2", "a-3"] {
+        world.set_kubelet(node, "v1.33.0");
+    }
     karpenter.run(&mut world, 10);
     let other = karpenter.launch(&mut world, "a", "0");
     world.merge(Feed::Claims, &other, &json!({"metadata": {"labels": {"kubernetes.io/arch": "arm64"}}}));

@@ -50,7 +50,9 @@ pub async fn run(connection: &Connection) -> Result<ExitCode> {
 
     budget_warnings(snapshot, Timestamp::now()).for_each(|(_, warning)| report.warn(&warning));
     for policy in &snapshot.policies {
-        governs_nothing(policy).iter().for_each(|warning| report.warn(warning));
+        if let Some(warning) = governs_nothing(policy) {
+            report.warn(&warning);
+        }
         let troubled = [("Valid", "False"), ("Halted", "True")];
         for Condition { type_, status, reason, message, .. } in &policy.status.conditions {
             let line = format!("DriftPolicy/{}: {reason}: {message}", policy.meta.name);

@@ -18,6 +18,7 @@ enum Fate {
     Deleted,
     Released,
     Drifts,
+    MayBeConsolidated,
     MayDrift,
     Cured,
     MayBeCured,
@@ -30,6 +31,7 @@ impl Fate {
             Self::Deleted => "would be deleted",
             Self::Released => "would be released for replacement",
             Self::Drifts => "would drift",
+            Self::MayBeConsolidated => "may be consolidated",
             Self::MayDrift => "may drift",
             Self::Cured => "would be cured",
             Self::MayBeCured => "may be cured",
@@ -104,10 +106,15 @@ fn groups<'a>(report: &Report<'a>) -> Groups<'a> {
         entry.1 = fate;
         entry.2.extend(open.doubts.iter().map(|doubt| Why::Open(&doubt.finding, doubt.cause)));
     }
-    for node in &report.released {
-        let (_, fate, whys) = fates.entry(node.name).or_insert((*node, Fate::Released, Vec::new()));
-        *fate = Fate::Released;
-        whys.push(Why::Said("it is drifted already, and what holds it back would go"));
+    for (nodes, loss, why) in [
+        (&report.released, Fate::Released, "it is drifted already, and would now be replaced"),
+        (&report.consolidatable, Fate::MayBeConsolidated, "its pool would consolidate more"),
+    ] {
+        for node in nodes {
+            let (_, fate, whys) = fates.entry(node.name).or_insert((*node, loss, Vec::new()));
+            *fate = loss.min(*fate);
+            whys.push(Why::Said(why));
+        }
     }
     let mut groups = Groups::new();
     for (node, fate, whys) in fates.into_values().chain(report.nodes.iter().map(fate_of)) {

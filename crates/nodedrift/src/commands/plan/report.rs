@@ -27,6 +27,7 @@ pub struct Report<'a> {
     pub uncertain: Vec<Uncertain<'a>>,
     pub deleted: Vec<Deleted<'a>>,
     pub released: Vec<Node<'a>>,
+    pub consolidatable: Vec<Node<'a>>,
     pub policies: &'a [String],
     #[serde(flatten)]
     pub remarks: Remarks,
@@ -133,6 +134,7 @@ impl<'a> Report<'a> {
             uncertain: uncertain.collect(),
             deleted: preview.deleted.iter().map(|(name, cause)| Deleted { node: node(name), cause: *cause }).collect(),
             released: preview.released.iter().map(node).collect(),
+            consolidatable: preview.consolidatable.iter().map(node).collect(),
             policies: &preview.policies,
             remarks,
         }
