@@ -67,7 +67,9 @@ async fn the_right_to_list_nodes_is_all_that_status_and_explain_need() {
 async fn plan_names_the_nodes_that_an_upgrade_would_leave_outside_the_skew_policy() {
     let cluster = bare().await;
     let kubelets = [("aks-0", "v1.41.0"), ("aks-1", "v1.41.0"), ("control-0", "v1.41.0"), ("worker-0", "v1.37.2")];
-    for (node, kubelet) in kubelets.into_iter().chain([("worker-1", "v1.38.0"), ("worker-2", "v1.41.0")]) {
+    for (node, kubelet) in
+        kubelets.into_iter().chain([("worker-1", "v1.38.0"), ("worker-2", "v1.41.0"), ("fargate-0", "v1.41.0")])
+    {
         cluster.set_kubelet(node, kubelet).await;
     }
     let plan = async |version, format| cluster.cli(&["plan", "--kubernetes-version", version, "-o", format]).await;
@@ -77,7 +79,7 @@ async fn plan_names_the_nodes_that_an_upgrade_would_leave_outside_the_skew_polic
     };
     assert_eq!(outside("1.41", 1).await, json!(["worker-0"]));
     assert_eq!(outside("1.42", 1).await, json!(["worker-0", "worker-1"]));
-    assert_eq!(outside("1.40", 1).await, json!(["aks-0", "aks-1", "control-0", "worker-2"]));
+    assert_eq!(outside("1.40", 1).await, json!(["aks-0", "aks-1", "control-0", "fargate-0", "worker-2"]));
     for format in ["wide", "markdown"] {
         let parts =
             ["at 4 minor versions behind", "worker-0", "would be cured", "1 node would be outside the skew policy."];
@@ -100,7 +102,7 @@ async fn the_controller_counts_them_and_writes_nothing_to_them() {
         r#"nodedrift_group_nodes{group="workers",status="InSync"} 2"#,
         r#"nodedrift_group_nodes{group="control-plane",status="Drifted"} 0"#,
         r#"nodedrift_group_drifted_nodes{group="system",reason="ImageVersionDrift"} 1"#,
-        r#"nodedrift_group_advisories{group="workers",check="kernel"} 1"#,
+        r#"nodedrift_group_advisories{group="workers",check="kernel"} 2"#,
         r#"nodedrift_group_nodes_outside_skew_policy{group="workers"} 1"#,
         "nodedrift_virtual_nodes 1",
         "nodedrift_unclaimed_nodes 7",
