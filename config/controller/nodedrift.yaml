@@ -37,9 +37,6 @@ metadata:
     app.kubernetes.io/name: nodedrift
     app.kubernetes.io/instance: "nodedrift"
     app.kubernetes.io/version: "0.2.0"
-  annotations:
-    # The revisions outlive an uninstall, and need their key. `nodedrift cleanup` removes it.
-    helm.sh/resource-policy: keep
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole

@@ -2,9 +2,10 @@
 
 use std::time::Duration;
 
+use k8s_openapi::api::coordination::v1::Lease;
 use kube::{Api, Client};
 use nodedrift_api::{Untyped, names};
-use nodedrift_cluster::{Sender, Slim, resources, within};
+use nodedrift_cluster::{CLUSTER_LEASE, CLUSTER_LEASE_NAMESPACE, Sender, Slim, holder, resources, within};
 use nodedrift_engine::{
     act::vault::store_key,
     model::spec::Key,
@@ -22,9 +23,19 @@ pub(crate) async fn propose(client: &Client, config: &Config) -> Keying {
     getrandom::fill(&mut key.0).expect("the kernel has random numbers");
     let secrets = Api::<Slim<Untyped>>::namespaced_with(client.clone(), &config.namespace, &resources::secrets());
     let vault = within(Duration::from_secs(2), secrets.get(names::NODEDRIFT)).await.map(|it| Vault::read(it.view));
-    if let Ok(vault @ Vault { key: None, .. }) = vault {
+    if let Ok(vault @ Vault { key: None, .. }) = vault
+        && is_free(client, &config.namespace, names::NODEDRIFT).await
+        && is_free(client, CLUSTER_LEASE_NAMESPACE, CLUSTER_LEASE).await
+    {
         let sender = Sender { client: client.clone(), namespace: config.namespace.clone(), dry_run: false };
         sender.send(&store_key(Some(&vault), &key)).await.ok();
     }
     Keying::Proposed(key)
+}
+
+/// A replica that stands by must write nothing.
+async fn is_free(client: &Client, namespace: &str, lease: &str) -> bool {
+    let found =
+        within(Duration::from_secs(2), Api::<Lease>::namespaced(client.clone(), namespace).get_opt(lease)).await;
+    found.is_ok_and(|lease| lease.as_ref().and_then(holder).is_none())
 }
