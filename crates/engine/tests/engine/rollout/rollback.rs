@@ -1,6 +1,12 @@
 //! The freeze, and the controller's own rollback.
 
-use nodedrift_engine::{commands::rollback::automatic, observe::Feed};
+use nodedrift_engine::{
+    commands::{
+        rollback::{automatic, rollback},
+        subject::Subject,
+    },
+    observe::Feed,
+};
 use serde_json::json;
 
 use super::{
@@ -10,7 +16,7 @@ use super::{
 use crate::{
     images::{image, offer},
     workload::ailing,
-    world::{AKS, POOL, World, feed},
+    world::{AKS, GCE, POOL, World, feed},
 };
 
 /// The first new node's pod crashes.
@@ -173,4 +179,21 @@ fn an_emptied_secret_gets_back_the_values_of_earlier_revisions() {
     world.merge(Feed::Secret, "nodedrift", &json!({"data": null}));
     world.roll();
     assert_eq!(world.get(Feed::Secret, "nodedrift")["data"], data);
+}
+
+#[test]
+fn a_bad_image_of_gce_is_pinned_away_by_its_id() {
+    let [good, bad] = ["cos-1", "cos-2"].map(|name| format!("projects/gke-node-images/global/images/{name}"));
+    let spec = json!({"imageSelectorTerms": [{"alias": "ContainerOptimizedOS@latest"}]});
+    let mut world = World::with(GCE, &spec, &json!({"status": {"imageID": good}}));
+    world.policy(&json!({}));
+    world.publish(GCE, "ImagesReady", &json!({"images": [{"sourceImage": bad, "requirements": []}]}));
+    assert_eq!(world.lasting("a").reason(), "ImageVersionDrift");
+    let policy = Subject::Policy(&world.snapshot.policies[0]);
+    let steps = rollback(&world.snapshot, &world.judgements, policy, None, world.now).unwrap().steps;
+    let pinned = &steps[0].patch.expose()["spec"];
+    assert_eq!(
+        (&pinned["imageSelectorTerms"][0], &pinned["imageFamily"]),
+        (&json!({"id": good}), &json!("ContainerOptimizedOS"))
+    );
 }
