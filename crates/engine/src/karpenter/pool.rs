@@ -73,9 +73,13 @@ impl Pool {
         !(is_built_in && self.meta.labels.get("app.kubernetes.io/managed-by") == Some("eks"))
     }
 
+    pub(crate) fn rules_on<'a>(&'a self, key: &str) -> impl Iterator<Item = &'a Requirement> + Clone {
+        self.requirements.iter().filter(move |rule| requirement::key(rule) == key)
+    }
+
     /// The value that a label will have on the claim's replacement, if that can be told. `current` is the claim's.
     pub(crate) fn next_label<'a>(&'a self, key: &str, current: Option<&'a str>) -> Option<&'a str> {
-        let mut rules = self.requirements.iter().filter(|rule| requirement::key(rule) == key);
+        let mut rules = self.rules_on(key);
         match self.labels.get(key) {
             Some(fixed) => Some(fixed),
             None if rules.clone().all(|rule| requirement::holds(rule, current) != Some(false)) => current,

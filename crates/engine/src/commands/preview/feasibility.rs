@@ -50,10 +50,6 @@ fn taints(pool: &ClassState) -> Vec<Taint> {
     Vec::deserialize(&pool.revision.spec["template"]["spec"]["taints"]).unwrap_or_default()
 }
 
-fn rules_on<'a>(pool: &'a Pool, key: &'a str) -> impl Iterator<Item = &'a Requirement> + Clone {
-    pool.requirements.iter().filter(move |rule| requirement::key(rule) == key)
-}
-
 impl Edited<'_> {
     /// Why a pod that runs on a node with these labels could not run on any new one.
     fn refuses(&self, needs: &Needs, labels: &Labels) -> Option<String> {
@@ -74,7 +70,7 @@ impl Edited<'_> {
 
     fn may_meet(&self, wanted: &Requirement, labels: &Labels) -> bool {
         let key = requirement::key(wanted);
-        let (meets, rules) = (|value| requirement::holds(wanted, value) != Some(false), rules_on(self.new, key));
+        let (meets, rules) = (|value| requirement::holds(wanted, value) != Some(false), self.new.rules_on(key));
         if let Some(fixed) = self.new.labels.get(key) {
             return meets(Some(fixed));
         }
@@ -85,7 +81,7 @@ impl Edited<'_> {
                     .iter()
                     .any(|it| domain.contains(it))
             });
-            let was_the_pools = self.old.labels.has(key) || rules_on(self.old, key).next().is_some();
+            let was_the_pools = self.old.labels.has(key) || self.old.rules_on(key).next().is_some();
             return is_providers || !was_the_pools || meets(None);
         }
         let is_open = rules.clone().chain([wanted]).all(|rule| !matches!(&*rule.operator, "In" | "DoesNotExist"));

@@ -1,6 +1,9 @@
 //! The ways in which an edit costs nodes though none newly drifts.
 
-use std::{cmp::Reverse, collections::BTreeMap};
+use std::{
+    cmp::Reverse,
+    collections::{BTreeMap, BTreeSet},
+};
 
 use jiff::Timestamp;
 use nodedrift_api::{Claim, GroupKind, Meta, Text, names::karpenter, policy::Action};
@@ -94,7 +97,7 @@ enum Pace {
 struct Side<'a> {
     snapshot: &'a Snapshot,
     judgements: &'a Judgements,
-    gated: Vec<&'a Text>,
+    gated: BTreeSet<&'a Text>,
 }
 
 impl Side<'_> {
@@ -105,7 +108,7 @@ impl Side<'_> {
     /// `is_wanted` says whether Karpenter would replace it if nothing held it back.
     fn pace(&self, claim: &Claim, is_wanted: bool, now: Timestamp) -> Pace {
         let pool = self.snapshot.pool_of(claim).map(|(_, pool)| pool);
-        let has_policy = pool.is_some_and(|pool| self.gated.contains(&&pool.meta.name));
+        let has_policy = pool.is_some_and(|pool| self.gated.contains(&pool.meta.name));
         let is_shut = pool.is_some_and(|pool| {
             // A gate that the user declares outlasts its policy.
             let is_declared = pool.declares_gate || gate_record(pool).is_some_and(|record| record.declared);
@@ -129,17 +132,12 @@ impl Side<'_> {
 }
 
 /// The pools that a policy gates, or that keep a stop behind their gate.
-fn gated(snapshot: &Snapshot, is_lost: impl Fn(&Policy) -> bool) -> Vec<&Text> {
+fn gated(snapshot: &Snapshot, is_lost: impl Fn(&Policy) -> bool) -> BTreeSet<&Text> {
     let gates =
         |claim: &Claim| snapshot.policies_for(&claim.meta.labels).next().is_some_and(|it| it.gates() && !is_lost(it));
-    let pools = snapshot.claims.values().filter_map(|claim| Some((claim, snapshot.pool_of(claim)?.1)));
-    let mut names: Vec<_> = pools
-        .filter(|(claim, pool)| gates(claim) || (Gate::of(pool).is_in_place() && !Kept::on(&pool.meta).is_empty()))
-        .map(|(_, pool)| &pool.meta.name)
-        .collect();
-    names.sort();
-    names.dedup();
-    names
+    let governed = snapshot.claims.values().filter(|claim| gates(claim)).filter_map(|claim| snapshot.pool_of(claim));
+    let stopped = snapshot.pools().filter(|(_, pool)| Gate::of(pool).is_in_place() && !Kept::on(&pool.meta).is_empty());
+    governed.chain(stopped).map(|(_, pool)| &pool.meta.name).collect()
 }
 
 /// The claims that something holds back now, and less or nothing would then. `altered` have new findings, or may have.

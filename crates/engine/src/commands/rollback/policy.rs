@@ -50,13 +50,13 @@ pub(super) fn turn_back(
             Some((class, from, history.compare(&from.as_str().into(), policy.ignored_in(class))?.edits.is_empty()))
         });
         let (back, left): (Vec<_>, Vec<_>) = edited.partition(|(.., is_back)| *is_back);
-        let has_come_back = left.is_empty() && back.iter().any(|(class, ..)| was_edited(snapshot, class, to, policy));
-        if *direction != Direction::Forward || has_come_back {
+        let back = back.into_iter().map(|(class, ..)| class);
+        let come_back: Vec<_> = back.filter(|class| was_edited(snapshot, class, to, policy)).collect();
+        if *direction != Direction::Forward || (left.is_empty() && !come_back.is_empty()) {
             undone.insert(&**pool);
             continue;
         }
-        restored
-            .extend(back.into_iter().map(|(class, ..)| class).filter(|class| was_edited(snapshot, class, to, policy)));
+        restored.extend(come_back);
         for (class, from, _) in left {
             runs.entry(class.clone()).or_default().insert(from.as_str().into(), usize::MAX / 2);
         }
