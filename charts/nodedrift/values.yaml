@@ -55,6 +55,8 @@ rbac:
   # Subjects that get the read-only role for kubectl drift.
   # - {kind: Group, name: developers}
   viewers: []
+  # Subjects that also get the role for kubectl drift try. It can create any pod anywhere, so it amounts to cluster admin.
+  triers: []
 
 serviceAccount:
   create: true

@@ -1,9 +1,11 @@
-# Says on each pull request which nodes it would drift, in one comment that it keeps up to date.
+# Says on each pull request which nodes it would drift, in one comment that it keeps up to date. With the label
+# try-nodes, it also proves the edit on a throwaway node, and says in a second comment how that went.
 # Copy it to .github/workflows/ in the repository that has your NodePools. docs/gitops.md says what it needs.
 name: Node drift
 
 on:
   pull_request:
+    types: [opened, synchronize, reopened, labeled]
     paths: ["karpenter/**"]
 
 env:
@@ -13,17 +15,28 @@ permissions:
   contents: read
   pull-requests: write
 
-# An older run must not overwrite a newer one's comment.
-concurrency:
-  group: nodedrift-${{ github.event.pull_request.number }}
-  cancel-in-progress: true
-
 jobs:
-  plan:
+  drift:
     # A fork's pull request gets no secrets.
     if: github.event.pull_request.head.repo.full_name == github.repository
+    strategy:
+      fail-fast: false
+      matrix:
+        # A trial costs money, so another label being added does not repeat it.
+        command: >-
+          ${{ fromJSON(contains(github.event.pull_request.labels.*.name, 'try-nodes')
+          && (github.event.action != 'labeled' || github.event.label.name == 'try-nodes')
+          && '["plan", "try"]' || '["plan"]') }}
+    # Its own NODEDRIFT_KUBECONFIG has the rights for a trial. Give it required reviewers.
+    environment: ${{ matrix.command == 'try' && 'node-trial' || '' }}
+    # An older run must not overwrite a newer one's comment.
+    concurrency:
+      group: nodedrift-${{ matrix.command }}-${{ github.event.pull_request.number }}
+      cancel-in-progress: true
     runs-on: ubuntu-24.04
-    timeout-minutes: 10
+    timeout-minutes: 45
+    env:
+      COMMAND: ${{ matrix.command }}
     defaults:
       run:
         shell: bash
@@ -46,16 +59,19 @@ jobs:
           tar -xzf "$name.tar.gz"
           echo "$RUNNER_TEMP/$name" >>"$GITHUB_PATH"
 
-      - name: Plan
-        id: plan
+      - name: Run
         env:
           CLUSTER: ${{ secrets.NODEDRIFT_KUBECONFIG }}
         run: |
           export KUBECONFIG=$RUNNER_TEMP/kubeconfig
           (umask 077 && echo "${CLUSTER:?set the secret NODEDRIFT_KUBECONFIG}" >"$KUBECONFIG")
-          # 1 means that a node would drift, which is for the reviewer to judge.
-          nodedrift plan -R -f "$MANIFESTS" -o markdown >"$RUNNER_TEMP/plan.md" || [[ $? == 1 ]]
-          cat "$RUNNER_TEMP/plan.md" >>"$GITHUB_STEP_SUMMARY"
+          trap 'cat "$RUNNER_TEMP/answer.md" >>"$GITHUB_STEP_SUMMARY"' EXIT
+          if [[ $COMMAND == try ]]; then
+            nodedrift try -R -f "$MANIFESTS" --yes -o markdown >"$RUNNER_TEMP/answer.md"
+          else
+            # 1 means that a node would drift, which is for the reviewer to judge.
+            nodedrift plan -R -f "$MANIFESTS" -o markdown >"$RUNNER_TEMP/answer.md" || [[ $? == 1 ]]
+          fi
 
       # Also after a failure, so that an earlier commit's answer does not stand.
       - name: Comment
@@ -64,20 +80,19 @@ jobs:
           GH_TOKEN: ${{ github.token }}
           NUMBER: ${{ github.event.pull_request.number }}
           COMMIT: ${{ github.event.pull_request.head.sha }}
-          OUTCOME: ${{ steps.plan.outcome }}
-          MARKER: <!-- nodedrift plan -->
+          MARKER: <!-- nodedrift ${{ matrix.command }} -->
         run: |
           cd "$RUNNER_TEMP"
           {
             echo "$MARKER"
-            if [[ $OUTCOME != success ]]; then
-              echo "**The preview of node drift failed.** The run's log says why."
-            elif (($(wc -c <plan.md) > 60000)); then
+            if [[ ! -s answer.md ]]; then
+              echo "**nodedrift $COMMAND gave no answer.** The run's log says why."
+            elif (($(wc -c <answer.md) > 60000)); then
               # GitHub takes 65,536 characters.
-              head -c 60000 plan.md | sed '$d'
+              head -c 60000 answer.md | sed '$d'
               printf "\nThe rest is in the run's summary.\n"
             else
-              cat plan.md
+              cat answer.md
             fi
             printf '\nFor %s, from [this run](%s).\n' "$COMMIT" "$GITHUB_SERVER_URL/$GITHUB_REPOSITORY/actions/runs/$GITHUB_RUN_ID"
           } >comment.md

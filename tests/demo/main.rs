@@ -65,7 +65,7 @@ async fn demo(binary: PathBuf, keep: bool) {
     azure.put_vm(NODES[0], &image);
     azure.put_vm(NODES[2], &image);
     read_back(&cluster, NODES[2], "False", "InSync").await;
-    show(&cluster, &["status"]).await;
+    show(&cluster, &["status"], 0).await;
 
     heading("Both are cured");
     cluster.set_kubelet(NODES[0], &cluster.version).await;
@@ -77,11 +77,11 @@ async fn demo(binary: PathBuf, keep: bool) {
     heading("3. An edit of the NodeClass is previewed, applied, and reverted");
     let edited = AKS.object("default", &json!({"imageFamily": "Ubuntu", "osDiskSizeGB": 256}));
     cluster.file("nodeclass.yaml", serde_saphyr::to_string(&edited).expect("it is JSON"));
-    show(&cluster, &["plan", "-f", "nodeclass.yaml"]).await;
+    show(&cluster, &["plan", "-f", "nodeclass.yaml"], 1).await;
     println!();
     cluster.edit_class(AKS, "default", edited["spec"].clone()).await;
     read_back(&cluster, NODES[0], "True", "NodeClassDrift").await;
-    show(&cluster, &["explain", NODES[0]]).await;
+    show(&cluster, &["explain", NODES[0]], 0).await;
     println!();
     cluster.edit_class(AKS, "default", json!({"osDiskSizeGB": 128})).await;
     for name in NODES {

@@ -8,16 +8,19 @@ pub fn heading(text: &str) {
     println!("\n# {text}");
 }
 
-/// Returns the standard output.
-pub async fn show(cluster: &Cluster, arguments: &[&str]) -> String {
+/// Runs a command that must exit with this code.
+pub async fn show(cluster: &Cluster, arguments: &[&str], code: i32) {
     println!("\n$ kubectl drift {}", arguments.join(" "));
     let mut command = cluster.nodedrift(arguments);
     command.current_dir(cluster.dir());
-    if std::io::stdout().is_terminal() && std::env::var_os("NO_COLOR").is_none() {
+    let is_set = |name| std::env::var_os(name).is_some();
+    if is_set("CLICOLOR_FORCE") || (std::io::stdout().is_terminal() && !is_set("NO_COLOR")) {
         command.env("CLICOLOR_FORCE", "1");
     }
     let output = run(command, "").await;
-    print!("{}{}", output.stdout, output.stderr);
-    assert!(output.code == 0 || (output.code == 1 && arguments[0] == "plan"), "the command failed");
-    output.stdout
+    // Progress comes before its result, and a note after its table.
+    let [first, second] =
+        if arguments[0] == "try" { [output.stderr, output.stdout] } else { [output.stdout, output.stderr] };
+    print!("{first}{second}");
+    assert_eq!(output.code, code, "the command went otherwise than the demo says");
 }

@@ -1,9 +1,9 @@
-//! A bad edit, the halt that it causes, and the way back.
+//! A bad edit: its plan, its trial, the halt that it causes when it is applied all the same, and the way back.
 
 use std::path::Path;
 
 use nodedrift_testkit::{
-    Cluster, Workload, condition, is_true,
+    Cluster, KWOK, Workload, is_true,
     karpenter::{Karpenter, SMALL},
     paths,
 };
@@ -27,20 +27,30 @@ pub async fn tell(binary: &Path) {
     cluster.until(paths::POLICIES, "prod", |policy| is_true(policy, "Gated") && is_true(policy, "InSync")).await;
     println!("{NODES} nodes run the Deployment web, under the DriftPolicy prod");
 
-    heading("The NodePool gets a label that makes web crash");
+    heading("An edit gives the NodePool a label that makes web crash. Which nodes would it replace?");
     karpenter.world().fatal_label = Some("edit");
+    let mut edited = Karpenter::dynamic_pool("general", KWOK, SMALL);
+    edited["spec"]["template"]["metadata"] = json!({"labels": {"edit": "1"}});
+    cluster.file("nodepool.yaml", serde_saphyr::to_string(&edited).expect("it is JSON"));
+    show(&cluster, &["plan", "-f", "nodepool.yaml"], 1).await;
+
+    heading("Would the new nodes work?");
+    show(&cluster, &["try", "-f", "nodepool.yaml", "--soak", "3s", "--yes"], 1).await;
+    println!("\nThe trial cost {} of {NODES} nodes.", lost(&first, &karpenter.settled("general", NODES).await));
+
+    heading("The edit is applied all the same");
     karpenter.relabel_pool("general").await;
-    let halted = cluster.until(paths::POLICIES, "prod", |policy| is_true(policy, "Halted")).await;
-    println!("driftpolicy/prod Halted=True {}", condition(&halted, "Halted")["message"].as_str().unwrap_or_default());
+    cluster.until(paths::POLICIES, "prod", |policy| is_true(policy, "Halted")).await;
     karpenter.settled("general", NODES).await;
-    show(&cluster, &["status"]).await;
+    show(&cluster, &["explain", "prod"], 0).await;
 
     heading("The way back");
-    show(&cluster, &["rollback", "prod", "--apply", "--yes", "--wait", "--timeout", "2m"]).await;
+    show(&cluster, &["rollback", "prod", "--apply", "--yes", "--wait", "--timeout", "2m"], 0).await;
     cluster.ready_pods("web", NODES).await;
-    let now = karpenter.settled("general", NODES).await;
-    println!(
-        "\nThe edit cost {} of {NODES} nodes, and every pod is Ready.",
-        first.iter().filter(|claim| !now.contains(claim)).count()
-    );
+    let lost = lost(&first, &karpenter.settled("general", NODES).await);
+    println!("\nThe edit cost {lost} of {NODES} nodes, and every pod is Ready.");
+}
+
+fn lost(first: &[String], now: &[String]) -> usize {
+    first.iter().filter(|claim| !now.contains(claim)).count()
 }

@@ -10,6 +10,7 @@ mod host;
 mod install;
 mod lists;
 mod rollout;
+mod trial;
 mod upstream;
 mod vm;
 

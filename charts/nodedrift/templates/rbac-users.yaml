@@ -41,7 +41,49 @@ rules:
   - apiGroups: [apps]
     resources: [controllerrevisions]
     verbs: [list, watch]
-{{- with .Values.rbac.viewers }}
+{{- with .Values.rbac.triers }}
+---
+# What `try` needs beyond the viewer's role. RBAC cannot narrow a right to the objects of a trial.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+{{ include "nodedrift.metadata" (list $ "-trier" "" nil) }}
+rules:
+  - apiGroups: [karpenter.sh]
+    resources: [nodeclaims]
+    verbs: [create, delete]
+  {{- range include "nodedrift.classRules" (list $ "[create, patch, delete]") | fromYamlArray }}
+  {{- if ne (first .apiGroups) "nodedrift.dev" }}
+  - {{ toJson . }}
+  {{- end }}
+  {{- end }}
+  # To cordon the trial node.
+  - apiGroups: [""]
+    resources: [nodes]
+    verbs: [get, patch]
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [create, delete]
+  # For probes.
+  - apiGroups: [batch]
+    resources: [jobs]
+    verbs: [create, get, list, delete]
+  - apiGroups: [""]
+    resources: [pods/log]
+    verbs: [get]
+  # What to copy, and who would select a copy.
+  - apiGroups: [apps]
+    resources: [deployments, daemonsets, replicasets, statefulsets]
+    verbs: [list]
+  - apiGroups: [""]
+    resources: [services, replicationcontrollers]
+    verbs: [list]
+  - apiGroups: [networking.k8s.io]
+    resources: [networkpolicies]
+    verbs: [list]
+---
+{{ include "nodedrift.binding" (list $ "-trier" "" .) }}
+{{- end }}
+{{- with concat (.Values.rbac.viewers | default list) (.Values.rbac.triers | default list) | uniq }}
 ---
 {{ include "nodedrift.binding" (list $ "-viewer" "" .) }}
 ---

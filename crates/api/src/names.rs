@@ -46,6 +46,10 @@ pub const AVOID: &str = "nodedrift.dev/drifted";
 // Labels.
 pub const ADOPTED: &str = "nodedrift.dev/adopted";
 pub const COMPONENT: &str = "nodedrift.dev/component";
+/// On all that a trial makes, with the trial's name. It is also the key of a trial node's first taint.
+pub const TRIAL: &str = "nodedrift.dev/trial";
+/// A label or an annotation of a Deployment or a DaemonSet. With `false`, a trial makes no copy of it.
+pub const TRY: &str = "nodedrift.dev/try";
 
 /// Whether a label, annotation or condition type is ours.
 pub fn is_ours(key: &str) -> bool {
@@ -72,6 +76,7 @@ pub mod karpenter {
     pub const DRIFTED: &str = "Drifted";
     pub const INITIALIZED: &str = "Initialized";
     pub const LAUNCHED: &str = "Launched";
+    pub const REGISTERED: &str = "Registered";
 }
 
 pub mod kubernetes {

@@ -296,9 +296,13 @@ impl Index {
     fn names(&self, feed: &Feed) -> Vec<Text> {
         let snapshot = &self.snapshot;
         match feed {
-            Feed::Claims => snapshot.claims.keys().cloned().collect(),
+            Feed::Claims => snapshot.claims.keys().chain(snapshot.trials.claims.keys()).cloned().collect(),
             Feed::Nodes => snapshot.nodes.keys().cloned().collect(),
-            Feed::Kind(kind) => snapshot.of_kind(kind).map(|current| current.meta.name.clone()).collect(),
+            Feed::Kind(kind) => {
+                let of_trials = snapshot.trials.classes.keys().filter(|class| class.group_kind() == *kind);
+                let names = snapshot.of_kind(kind).map(|current| &current.meta.name);
+                names.chain(of_trials.map(|class| &class.name)).cloned().collect()
+            }
             Feed::Policies => snapshot.policies.iter().map(|policy| policy.meta.name.clone()).collect(),
             Feed::Revisions => snapshot.revisions.keys().cloned().collect(),
             Feed::Pods | Feed::PodBudgets | Feed::Complaints => Vec::new(),

@@ -1,7 +1,7 @@
 //! Reads a cluster into the engine's snapshot, and sends the engine's writes. It decides nothing.
 //!
 //! An [`Observer`] lists and watches; an [`Index`] folds what it reports. The controller keeps both
-//! running, and most commands stop after the first list. Every write goes through a [`Sender`].
+//! running, and most commands stop after the first list. The engine's writes go through a [`Sender`].
 
 mod client;
 mod content;
@@ -11,6 +11,7 @@ mod index;
 mod items;
 mod kinds;
 mod lease;
+mod objects;
 mod observer;
 pub mod reads;
 pub mod resources;
@@ -26,6 +27,7 @@ pub use index::{Index, Touched};
 pub use items::Items;
 pub use kinds::{Served, discover};
 pub use lease::{CLUSTER_LEASE, CLUSTER_LEASE_NAMESPACE, LEASE_SECONDS, holder, install_lease, is_held};
+pub use objects::Objects;
 pub use observer::Observer;
 pub use scope::Scope;
 pub use sender::{Sender, feed_of, is_left_to_watch};

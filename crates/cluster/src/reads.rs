@@ -3,6 +3,7 @@
 use std::{fmt, pin::pin, time::Duration};
 
 use futures::{AsyncBufReadExt, TryFutureExt};
+use k8s_openapi::api::core::v1::Event as CoreEvent;
 use kube::{
     Api, Client,
     api::ListParams,
@@ -80,11 +81,7 @@ pub async fn list<T: View>(client: &Client, resource: &ApiResource, params: List
 }
 
 /// Likewise, whole and from the API server's cache. Before Kubernetes 1.34, pages come from etcd, and take four times as long.
-pub(crate) async fn cached<T: View>(
-    client: &Client,
-    resource: &ApiResource,
-    params: ListParams,
-) -> Result<Vec<T>, Error> {
+pub async fn cached<T: View>(client: &Client, resource: &ApiResource, params: ListParams) -> Result<Vec<T>, Error> {
     collect(client, resource, params.match_any()).await
 }
 
@@ -107,7 +104,6 @@ pub async fn pods<T: View>(client: &Client) -> Result<Vec<T>, Error> {
 
 /// The Events of every DriftPolicy that the API server still keeps.
 pub async fn policy_events(client: &Client) -> Result<Vec<PolicyEvent>, Error> {
-    use k8s_openapi::api::core::v1::Event as CoreEvent;
     let events = Api::<CoreEvent>::namespaced(client.clone(), "default");
     pages(&events, ListParams::default().fields("involvedObject.kind=DriftPolicy"), |event| PolicyEvent {
         policy: event.involved_object.name.unwrap_or_default(),
@@ -116,6 +112,14 @@ pub async fn policy_events(client: &Client) -> Result<Vec<PolicyEvent>, Error> {
         at: event.event_time.map(|time| time.0),
     })
     .await
+}
+
+/// The reason and the message of the latest warning about a claim.
+pub async fn last_warning(client: &Client, claim: &str) -> Result<Option<(String, String)>, Error> {
+    let events = Api::<CoreEvent>::namespaced(client.clone(), "default");
+    let params = ListParams::default().fields(&format!("type=Warning,involvedObject.name={claim}"));
+    let latest = pages(&events, params, |event| event).await?.into_iter().max_by_key(|it| it.last_timestamp.clone());
+    Ok(latest.map(|event| (event.reason.unwrap_or_default(), event.message.unwrap_or_default())))
 }
 
 /// The inner error is an answer that we cannot parse.

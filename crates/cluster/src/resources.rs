@@ -2,6 +2,7 @@
 
 use k8s_openapi::api::{
     apps::v1::ControllerRevision,
+    batch::v1::Job,
     core::v1::{ConfigMap, Event, Node, Pod, Secret},
     policy::v1::PodDisruptionBudget,
 };
@@ -24,6 +25,10 @@ pub fn nodes() -> ApiResource {
 
 pub fn pods() -> ApiResource {
     ApiResource::erase::<Pod>(&())
+}
+
+pub fn jobs() -> ApiResource {
+    ApiResource::erase::<Job>(&())
 }
 
 pub fn pod_budgets() -> ApiResource {

@@ -10,6 +10,7 @@ pub mod manifests;
 mod output;
 mod selection;
 mod session;
+mod signals;
 
 use std::{path::Path, process::ExitCode};
 
@@ -25,7 +26,8 @@ use crate::{commands::Command, connection::Connection};
   kubectl drift status                  which nodes are drifted
   kubectl drift status --watch          follow a rollout
   kubectl drift explain NODE            why, and what keeps it from being replaced
-  kubectl drift plan -f nodeclass.yaml  which nodes an edit would drift")]
+  kubectl drift plan -f nodeclass.yaml  which nodes an edit would drift
+  kubectl drift try -f nodeclass.yaml   whether a node made that way works")]
 struct Cli {
     #[command(subcommand)]
     command: Command,

@@ -1,6 +1,6 @@
 //! A command's view of the cluster, made to agree with the controller's where there is one.
 
-use std::time::Duration;
+use std::{cell::RefCell, convert::Infallible, rc::Rc, time::Duration};
 
 use anyhow::{Context, Result, anyhow, bail};
 use jiff::{SignedDuration, Timestamp};
@@ -178,9 +178,24 @@ impl Session {
             None if self.snapshot().claims.values().any(|claim| self.may_be_cured(claim)) => {}
             None => return,
         }
-        self.observer.want(Feed::Pods);
         self.observer.want(Feed::PodBudgets);
+        self.read_all_pods().await;
+    }
+
+    pub async fn read_all_pods(&mut self) {
+        self.observer.want(Feed::Pods);
         self.index.catch_up(&mut self.observer).await;
+    }
+
+    /// For several tasks that each look at the cluster. It is kept up to date while the future is polled.
+    pub fn share(self) -> (Rc<RefCell<Index>>, impl Future<Output = Infallible>) {
+        let (index, mut observer) = (Rc::new(RefCell::new(self.index)), self.observer);
+        (index.clone(), async move {
+            loop {
+                let update = observer.next().await;
+                index.borrow_mut().apply(update, &mut observer, Timestamp::now());
+            }
+        })
     }
 
     fn may_be_cured(&self, claim: &Claim) -> bool {

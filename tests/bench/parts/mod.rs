@@ -8,6 +8,7 @@ mod plan;
 pub mod real_karpenter;
 mod rollout;
 mod status;
+mod trial;
 
 use nodedrift_testkit::linger;
 
@@ -23,6 +24,7 @@ pub enum Part {
     Rest,
     Status,
     Plan,
+    Try,
     Failover,
     Edits,
     Rollout,
@@ -51,6 +53,9 @@ pub async fn run(mut bench: Bench, chosen: &[Part]) {
     }
     if wants(Part::Plan) {
         plan::measure(&bench).await;
+    }
+    if wants(Part::Try) {
+        trial::measure(&bench).await;
     }
 
     bench.activity.spawn(bench.world.clone().churn());

@@ -38,6 +38,9 @@ impl World {
         loop {
             tokio::select! {
                 Some(claim) = claims.next() => {
+                    if !claim["metadata"]["labels"]["nodedrift.dev/trial"].is_null() {
+                        continue;
+                    }
                     self.verdicts.see(&claim);
                     let Some(seat) = self.newly_handed_over(&claim) else { continue };
                     let team = self.shape.home(seat).team;

@@ -153,7 +153,7 @@ impl World {
         self.etcd.put(std::iter::once((key, pod))).await;
     }
 
-    fn pods_in(&self, seat: usize) -> impl Iterator<Item = (String, Value)> {
+    pub fn pods_in(&self, seat: usize) -> impl Iterator<Item = (String, Value)> {
         let node = self.name(seat);
         (0..self.shape.pods_per_node).map(move |place| {
             let (key, pod) = pods::pod(&self.samples.pod, self.shape.nodes, seat, place, &node);

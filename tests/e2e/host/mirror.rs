@@ -46,7 +46,7 @@ impl Mirror {
     }
 }
 
-/// Says that it is this version, and neither starts nor says why, so that no trial finds it out.
+/// Says that it is this version, and neither starts nor says why, so that no rehearsal finds it out.
 pub fn dud(version: &str) -> Vec<u8> {
     format!("#!/bin/sh\n[ \"$1\" = --version ] && echo Kubernetes v{version}\n").into_bytes()
 }

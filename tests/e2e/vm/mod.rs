@@ -5,3 +5,4 @@ mod bed;
 mod chart;
 mod power;
 mod states;
+mod trial;

@@ -14,6 +14,7 @@ use serde_json::{Value, json};
 
 /// Collections.
 pub mod paths {
+    pub const ALL_PODS: &str = "/api/v1/pods";
     pub const CLAIMS: &str = "/apis/karpenter.sh/v1/nodeclaims";
     pub const CONFIG_MAPS: &str = "/api/v1/namespaces/nodedrift/configmaps";
     pub const CRDS: &str = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions";

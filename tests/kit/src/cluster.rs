@@ -155,7 +155,12 @@ impl Cluster {
     }
 
     pub(crate) async fn service_account_in(&self, namespace: &str, port: u16) -> PathBuf {
-        let path = format!("/api/v1/namespaces/{namespace}/serviceaccounts/nodedrift/token");
+        self.kubeconfig_of(namespace, "nodedrift", port).await
+    }
+
+    /// Likewise, for any service account.
+    pub async fn kubeconfig_of(&self, namespace: &str, account: &str, port: u16) -> PathBuf {
+        let path = format!("/api/v1/namespaces/{namespace}/serviceaccounts/{account}/token");
         let token = self.create(&path, json!({"spec": {"expirationSeconds": 86_400}})).await["status"]["token"].take();
         self.plane.kubeconfig(&format!("controller-{port}-{}", fastrand::u32(..)), port, &json!({"token": token}))
     }

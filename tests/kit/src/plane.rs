@@ -24,6 +24,9 @@ pub struct Request {
     pub resource: String,
     pub name: String,
     pub code: u64,
+    pub is_dry_run: bool,
+    /// Only of a pod that is created, and of a binding.
+    pub body: Value,
 }
 
 impl Request {
@@ -61,6 +64,8 @@ impl Plane {
             .expect("there is a temporary directory");
         let (dir, authority, etcd_port) = (directory.path(), Authority::new(), free_port());
         let audit = json!({"apiVersion": "audit.k8s.io/v1", "kind": "Policy", "omitStages": ["RequestReceived", "ResponseStarted"], "rules": [
+            {"level": "Request", "verbs": ["create"], "resources": [{"resources": ["pods/binding"]}]},
+            {"level": "Request", "verbs": ["create"], "resources": [{"resources": ["pods"]}], "userGroups": ["system:serviceaccounts"]},
             {"level": "Metadata", "userGroups": ["system:serviceaccounts", "system:nodes"]},
         ]});
         let signer = pki::key();
@@ -123,6 +128,7 @@ impl Plane {
             "--bind-address=127.0.0.1",
             "--advertise-address=127.0.0.1",
             "--endpoint-reconciler-type=none",
+            "--kubelet-preferred-address-types=InternalIP",
             "--service-cluster-ip-range=127.1.0.0/24",
             "--tls-cert-file=server.pem",
             "--tls-private-key-file=server.pem",
@@ -189,6 +195,8 @@ impl Plane {
                 resource: resource.join("/"),
                 name: text("/objectRef/name").unwrap_or_default(),
                 code,
+                is_dry_run: text("/requestURI").is_some_and(|uri| uri.contains("dryRun=All")),
+                body: event["requestObject"].clone(),
             }
         });
         requests.collect()

@@ -125,8 +125,17 @@ impl Process {
     }
 
     pub async fn terminate(&mut self) -> ExitStatus {
-        kill_process(Pid::from_child(&self.child), Signal::TERM).expect("it is our child");
-        eventually(async || self.exit_status().ok_or_else(|| "it ignores SIGTERM".to_owned())).await
+        self.end_by(Signal::TERM).await
+    }
+
+    /// As Ctrl-C does.
+    pub async fn interrupt(&mut self) -> ExitStatus {
+        self.end_by(Signal::INT).await
+    }
+
+    async fn end_by(&mut self, signal: Signal) -> ExitStatus {
+        kill_process(Pid::from_child(&self.child), signal).expect("it is our child");
+        eventually(async || self.exit_status().ok_or_else(|| format!("it ignores {signal:?}"))).await
     }
 
     /// Stops it from running, or lets it run on.

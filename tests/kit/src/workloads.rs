@@ -24,6 +24,25 @@ impl Workload {
         Self { collection, object: json!({"metadata": {"name": name}, "spec": spec}) }.millicores(1_500)
     }
 
+    /// Merges fields into its spec.
+    #[must_use]
+    pub fn spec(mut self, fields: &Value) -> Self {
+        json_patch::merge(&mut self.object["spec"], fields);
+        self
+    }
+
+    /// Merges fields into the spec of its pods.
+    #[must_use]
+    pub fn pods(self, fields: &Value) -> Self {
+        self.spec(&json!({"template": {"spec": fields}}))
+    }
+
+    #[must_use]
+    pub fn namespace(mut self, namespace: &str) -> Self {
+        self.collection = self.collection.replace("/default/", &format!("/{namespace}/"));
+        self
+    }
+
     fn with(mut self, field: &str, value: impl Into<Value>) -> Self {
         self.object["spec"][field] = value.into();
         self
@@ -98,7 +117,7 @@ impl Api {
     /// Waits until just this many pods of `app` are Ready and staying, and returns them.
     pub async fn ready_pods(&self, app: &str, count: usize) -> Vec<Value> {
         eventually(async || {
-            let mut pods = self.try_list(&format!("{}?labelSelector=app%3D{app}", paths::PODS)).await?;
+            let mut pods = self.try_list(&format!("{}?labelSelector=app%3D{app}", paths::ALL_PODS)).await?;
             let all = pods.len();
             pods.retain(|pod| is_true(pod, "Ready") && pod["metadata"]["deletionTimestamp"].is_null());
             holds(pods.len() == count, format_args!("{} of {all} pods of {app} are Ready, not {count}", pods.len()))

@@ -11,7 +11,7 @@ use super::{
     paths::{Binaries, Owner},
     preflight::preflight,
     preparation::Attempt,
-    trial,
+    rehearsal,
 };
 use crate::{
     config::Config,
@@ -29,7 +29,7 @@ pub(crate) async fn attempt(config: &Config, request: &Request, owner: Owner) ->
     if let Err(error) = fetch(config, &work, owner).await {
         return Attempt::DownloadFailed(error.to_string());
     }
-    match trial::run(config, &work, owner).await {
+    match rehearsal::run(config, &work, owner).await {
         Err(error) => Attempt::HostUnfit(error.to_string()),
         // The checks read the running kubelet's flags, and a download leaves it time to go.
         Ok(()) if running() != before => {

@@ -1,4 +1,4 @@
-//! What a kubelet finds out only once it is starting for real, so that no trial shows it. Any restart, a rollback's
+//! What a kubelet finds out only once it is starting for real, so that no rehearsal shows it. Any restart, a rollback's
 //! too, brings in what has changed on the host since the kubelet started.
 
 use std::fs;
@@ -39,7 +39,7 @@ fn has_swap() -> bool {
     fs::read_to_string("/proc/swaps").is_ok_and(|table| table.lines().count() > 1)
 }
 
-/// A file that cannot be read is for the trial to report.
+/// A file that cannot be read is for the rehearsal to report.
 fn may_reserve_cpu(processes: &Processes) -> bool {
     let in_flag = |flag| processes.kubelet_flag(flag).is_some_and(|resources| resources.contains("cpu="));
     let in_files = |fields: Value| {

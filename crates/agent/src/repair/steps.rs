@@ -8,9 +8,8 @@ use super::{
     confirm::confirm,
     journal::Work,
     paths::{Binaries, DropIns, Owner},
-    prepare,
+    prepare, rehearsal,
     state::Step,
-    trial,
 };
 use crate::{
     config::Config,
@@ -25,7 +24,7 @@ pub(super) async fn run(step: Step, config: &Config, request: &Request, work: &m
         Step::Preflight => *work = prepare::inspect(config, request, Owner::Agent).await?,
         Step::Download => {
             prepare::fetch(config, work, Owner::Agent).await?;
-            trial::run(config, work, Owner::Agent).await?;
+            rehearsal::run(config, work, Owner::Agent).await?;
         }
         Step::Backup => back_up(&binaries, &drop_ins)?,
         Step::Stop => service::stop(config).await?,

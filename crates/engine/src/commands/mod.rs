@@ -10,6 +10,7 @@ pub mod outlook;
 pub mod overview;
 pub mod preview;
 pub mod promotion;
+pub mod rehearsal;
 pub mod rollback;
 pub mod subject;
 pub mod trial;

@@ -1,6 +1,6 @@
 //! Warnings about pools and policies that are set up in a way that will surprise their owner. They change no verdict.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::Timestamp;
 use nodedrift_api::{ClassRef, names};
@@ -16,7 +16,7 @@ use crate::{
         gate::{DECLARATION, Gate, is_restored},
     },
     observe::{Policy, Snapshot, stops::Kept},
-    value::Support,
+    value::{Support, parse_duration},
 };
 
 /// By pool, what is wrong with its budgets or its class.
@@ -109,4 +109,19 @@ pub(super) fn gate_warning(before: &Pool, after: &Pool) -> Option<String> {
             before.meta.name
         )
     })
+}
+
+/// One for each trial that has a claim or a class in the cluster. Nothing tells whether its command still runs.
+pub fn trials(snapshot: &Snapshot) -> Vec<String> {
+    let claims = snapshot.trials.claims.values().map(|claim| {
+        let end = parse_duration(&claim.expire_after).ok().and_then(|it| claim.meta.created.checked_add(it).ok());
+        let end = end.map(|end| format!(" until {end:.0}")).unwrap_or_default();
+        (&claim.meta, format!("NodeClaim/{}{end}", claim.meta.name))
+    });
+    let mut by_trial = BTreeMap::<_, Vec<_>>::new();
+    for (meta, object) in claims.chain(snapshot.trials.classes.iter().map(|(class, meta)| (meta, class.to_string()))) {
+        by_trial.entry(meta.labels.get(names::TRIAL)).or_default().push(object);
+    }
+    let advice = "if it is no longer running, `nodedrift try --cleanup` removes that";
+    by_trial.into_values().map(|objects| format!("a trial has {}; {advice}", objects.join(" and "))).collect()
 }

@@ -14,6 +14,7 @@ mod snapshot;
 pub mod step;
 pub mod stops;
 pub mod timeline;
+pub mod trials;
 pub mod vault;
 
 pub(crate) use class::Comparison;

@@ -16,6 +16,7 @@ use super::{
     pods::Pods,
     policy::Policy,
     timeline::Stored,
+    trials::{Trials, is_of_trial},
     vault::{Keying, Vault},
 };
 use crate::{
@@ -45,6 +46,7 @@ pub struct Snapshot {
     pub claims: BTreeMap<Text, Claim>,
     pub nodes: HashMap<Text, Node>,
     pub pods: Pods,
+    pub trials: Trials,
     /// By priority, and then the oldest first.
     pub policies: Vec<Policy>,
     /// Classes and pools.
@@ -176,6 +178,7 @@ impl Snapshot {
         let claimed: HashSet<&Text> = self
             .claims
             .values()
+            .chain(self.trials.claims.values())
             .flat_map(|claim| [&claim.node_name, &claim.provider_id])
             .filter(|id| !id.is_empty())
             .collect();
@@ -215,6 +218,11 @@ impl Snapshot {
     pub fn put_claim(&mut self, claim: Claim, seen_by: SeenBy) -> bool {
         let name = claim.meta.name.clone();
         self.claims_version = self.claims_version.max(claim.meta.version);
+        if is_of_trial(&claim.meta) {
+            self.trials.claims.insert(name.clone(), claim);
+            return self.claims.remove(&name).is_some();
+        }
+        self.trials.claims.remove(&name);
         let known = self.claims.get(&name);
         let old = known.filter(|old| old.meta.uid == claim.meta.uid);
         if !claim.is_launched() || claim.annotation(names::CLASS_REVISION).is_some() {
@@ -234,6 +242,7 @@ impl Snapshot {
 
     pub fn remove_claim(&mut self, name: &Text) {
         self.claims.remove(name);
+        self.trials.claims.remove(name);
         self.launches.remove(name);
         self.launched_by.remove(name);
     }
@@ -265,6 +274,11 @@ impl Snapshot {
     /// Takes a class or a pool.
     pub fn put_class(&mut self, kind: &GroupKind, object: &Untyped, seen_by: SeenBy, now: Timestamp) -> bool {
         let (rules, class) = (self.rules_of(kind), kind.named(&object.meta.name));
+        if is_of_trial(&object.meta) {
+            self.trials.classes.insert(class, object.meta.clone());
+            return false;
+        }
+        self.trials.classes.remove(&class);
         let history = self.classes.entry(class.clone()).or_default();
         history.is_sealed &= history.current.as_ref().is_some_and(|old| old.schema == rules.1);
         self.reseal(&class, Some(object));
@@ -327,6 +341,7 @@ impl Snapshot {
     }
 
     pub fn remove_class(&mut self, class: &ClassRef, seen_by: SeenBy, now: Timestamp) {
+        self.trials.classes.remove(class);
         if let Some(history) = self.classes.get_mut(class) {
             history.current = None;
             history.timeline.close((seen_by == SeenBy::Watch).then_some(now));

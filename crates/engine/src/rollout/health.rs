@@ -6,7 +6,7 @@ use std::sync::Arc;
 use foldhash::{HashMap, HashSet};
 use jiff::{SignedDuration, Timestamp};
 use nodedrift_api::{
-    Claim, Ending, Fault, Node, Pod, Text,
+    Claim, Fault, Node, Pod, Text,
     change::Change,
     ledger::{Ledger, Phase, Slot},
     names::{karpenter, kubernetes},
@@ -17,22 +17,13 @@ use super::{
     change, cure,
     fleet::{Fleet, Scope},
     phase::{Run, add},
+    symptom::{BLIP, CALM, OldSide, Symptom, common_faults, is_well, patience_with, revision_of, since},
 };
 use crate::{
     observe::pods::{Pods, Workload, place_of, workload_of},
     value::{clip, human},
 };
 
-/// One or two restarts are common while a node's network comes up.
-const CRASH_LOOP: u32 = 3;
-/// The longest that a kubelet waits between two tries, and that a cloud or a starting node takes over most things.
-const SETTLING: SignedDuration = SignedDuration::from_mins(5);
-/// How long a pod that keeps crashing must be quiet to count as well.
-const CALM: SignedDuration = SignedDuration::from_mins(10);
-/// Failed pods lie about for weeks.
-const FAILURES_COUNT_FOR: SignedDuration = SignedDuration::from_hours(1);
-/// How long a Node's condition must last, unless a cloud may be taking the machine away.
-const BLIP: SignedDuration = SignedDuration::from_secs(30);
 /// A change that has been stuck for this long is no longer suspected of whatever befalls its nodes.
 const SUSPECT_FOR: SignedDuration = SignedDuration::from_hours(24);
 /// Per node. A kubelet runs 110 pods unless told otherwise.
@@ -56,82 +47,8 @@ pub(super) enum State {
 /// By claim. It has no word on a node that is not in service, nor on any while pods are not known.
 pub(super) type Health = HashMap<Text, State>;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-enum Symptom {
-    Unready,
-    KilledOnce,
-    Failed,
-    /// A DaemonSet's pod did not stay Ready through a soak.
-    Relapsed,
-    Crashing,
-}
-
-impl Symptom {
-    fn of(pod: &Pod, now: Timestamp) -> Option<Self> {
-        let exit = pod.last_exit.filter(|exit| now < *exit + CALM);
-        let was_killed = exit.is_some() && &*pod.exit_reason == "OOMKilled";
-        let exits_late = exit.zip(pod.started).is_some_and(|(exit, started)| exit > started + SETTLING);
-        match pod.ending.as_deref() {
-            // A nightly Job has no later run to go by.
-            Some(Ending::Failed { at, .. }) => (is_job(pod) || now < *at + FAILURES_COUNT_FOR).then_some(Self::Failed),
-            _ if !pod.is_active() => None,
-            _ if was_killed && pod.restarts > 1 => Some(Self::Crashing),
-            _ if pod.restarts >= CRASH_LOOP && (exits_late || pod.waiting.as_deref() == Some("CrashLoopBackOff")) => {
-                Some(Self::Crashing)
-            }
-            _ if was_killed => Some(Self::KilledOnce),
-            _ => pod.ready_since.is_none().then_some(Self::Unready),
-        }
-    }
-
-    fn describe(self, pod: &Pod) -> String {
-        let node = place_of(pod);
-        let state = match self {
-            Self::Unready if node.is_empty() => "has no node".to_owned(),
-            Self::Unready if pod.node_name.is_empty() => format!("cannot be scheduled on {node}"),
-            Self::Unready => format!("is not Ready on {node}"),
-            Self::KilledOnce => format!("has been restarted on {node}"),
-            Self::Failed => format!("failed on {node}"),
-            Self::Relapsed => format!("did not stay Ready on {node}"),
-            Self::Crashing => format!("crashes on {node}"),
-        };
-        let cause = match pod.ending.as_deref() {
-            Some(Ending::Failed { reason, .. }) => reason,
-            _ if &*pod.exit_reason == "OOMKilled" => &pod.exit_reason,
-            _ => pod.waiting.as_ref().unwrap_or(&pod.exit_reason),
-        };
-        let cause = if cause.is_empty() { String::new() } else { format!(" ({cause})") };
-        format!(
-            "pod {} of {}/{} {state}{cause}",
-            pod.full_name(),
-            pod.owner.as_deref().unwrap_or_default(),
-            pod.owner_name
-        )
-    }
-}
-
-fn is_job(pod: &Pod) -> bool {
-    pod.owner.as_deref() == Some("Job")
-}
-
 fn is_daemon_set(workload: &str) -> bool {
     workload.split('/').nth(1) == Some("DaemonSet")
-}
-
-fn revision_of(pod: &Pod) -> &str {
-    pod.meta.labels.get("controller-revision-hash").unwrap_or_default()
-}
-
-/// Since when it has been as it is, by its kubelet's clock.
-fn since(pod: &Pod) -> Timestamp {
-    match pod.ending.as_deref() {
-        Some(Ending::Failed { at, .. }) => *at,
-        _ => pod.readiness_changed.or(pod.started).unwrap_or(pod.meta.created),
-    }
-}
-
-fn is_well(pod: &Pod, now: Timestamp) -> bool {
-    pod.ending.is_none() && Symptom::of(pod, now).is_none()
 }
 
 /// Whether every application on the node crashes, so that trying a change there costs nothing.
@@ -184,7 +101,7 @@ pub(super) struct Sides<'r> {
     /// By the position of the policy, and then of the change.
     changes: Vec<Vec<Vec<NewNode<'r>>>>,
     new: HashSet<&'r Text>,
-    /// They have failed, or are still starting.
+    /// They have failed, are still starting, or are a trial's.
     neither: HashSet<&'r Text>,
 }
 
@@ -196,7 +113,10 @@ impl<'r> Sides<'r> {
         let stored = fleet.scopes.iter().flat_map(|scope| &scope.stored.changes);
         let bad = stored.clone().flat_map(|change| &change.bad).filter_map(|bad| fleet.snapshot.claim(bad));
         let starting = stored.flat_map(|change| fleet.claims_in(&change.what.pool)).filter(|it| is_starting(it));
-        let neither = bad.chain(starting.copied()).filter_map(|claim| Some(&fleet.snapshot.node_of(claim)?.meta.name));
+        let neither = bad
+            .chain(starting.copied())
+            .chain(fleet.snapshot.trials.claims.values())
+            .filter_map(|claim| Some(&fleet.snapshot.node_of(claim)?.meta.name));
         Self { neither: neither.filter(|it| !new.contains(it)).collect(), changes, new }
     }
 
@@ -210,15 +130,6 @@ impl<'r> Sides<'r> {
         let is_worse = |pod: &&Arc<Pod>| Symptom::of(pod, now) > Some(Symptom::Unready);
         (pods.clone().filter(|pod| pod.ready_since.is_none()).count(), pods.filter(is_worse).count())
     }
-}
-
-/// How a workload is on old nodes.
-#[derive(Default)]
-struct OldSide<'r> {
-    pods: usize,
-    unwell: usize,
-    /// The revisions of those that are well.
-    well: HashSet<&'r str>,
 }
 
 struct Judge<'r> {
@@ -247,26 +158,8 @@ impl<'r> Judge<'r> {
     fn old_side(&mut self, name: &str, workload: &'r Workload) -> &OldSide<'r> {
         let Self { sides, timeout, now, .. } = *self;
         self.old.entry(name.to_owned()).or_insert_with(|| {
-            let mut side = OldSide::default();
-            for pod in
-                sides.pods(workload).filter(|pod| !place_of(pod).is_empty() && !sides.new.contains(place_of(pod)))
-            {
-                let is_recent = |at| now < at + CALM;
-                let had_started = pod.started.is_some_and(|started| since(pod) > started + SETTLING);
-                let is_unwell = match Symptom::of(pod, now) {
-                    // One that is merely starting excuses nothing.
-                    Some(Symptom::Unready) => had_started || pod.restarts > 0 || now >= since(pod) + timeout / 2,
-                    Some(_) => true,
-                    // In an outage, some pods recover sooner than others.
-                    None => {
-                        pod.is_active()
-                            && (pod.last_exit.is_some_and(is_recent) || (had_started && is_recent(since(pod))))
-                    }
-                };
-                (side.pods, side.unwell) = (side.pods + 1, side.unwell + usize::from(is_unwell));
-                side.well.extend(is_well(pod, now).then(|| revision_of(pod)));
-            }
-            side
+            let is_old = |pod: &&Arc<Pod>| !place_of(pod).is_empty() && !sides.new.contains(place_of(pod));
+            OldSide::of(sides.pods(workload).filter(is_old).map(Arc::as_ref), timeout, now)
         })
     }
 
@@ -290,8 +183,7 @@ impl<'r> Judge<'r> {
             return pod.is_daemon().then(|| State::Doubtful(symptom.describe(pod)));
         }
         let old = self.old_side(&name, workload);
-        // One in ten, since a large workload always has some pod that is unwell.
-        let is_shared = old.unwell > 0 && old.unwell * 10 >= old.pods;
+        let is_shared = old.is_unwell();
         let was_well = match watched {
             _ if old.well.contains(revision_of(pod)) => true,
             Some(watched) => watched.ready > 0 && watched.revision == revision_of(pod),
@@ -318,13 +210,11 @@ impl<'r> Judge<'r> {
         let nodes: HashSet<_> = peers.iter().map(|peer| &peer.node.meta.name).collect();
         let on_new: Vec<_> = self.sides.pods(workload).filter(|pod| nodes.contains(place_of(pod))).collect();
         let unwell = on_new.iter().filter(|other| !is_well(other, now)).count();
-        let has_failed = match symptom {
-            Symptom::Unready => waited >= self.timeout,
-            Symptom::KilledOnce => false,
-            // The kubelet of a fresh node may turn one pod away, and take the next.
-            Symptom::Failed if unwell == 1 && on_new.len() > 1 => return None,
-            _ => true,
-        };
+        // The kubelet of a fresh node may turn one pod away, and take the next.
+        if symptom == Symptom::Failed && unwell == 1 && on_new.len() > 1 {
+            return None;
+        }
+        let has_failed = symptom.is_failure(waited, self.timeout);
         // In a long rollout, most mishaps happen on new nodes.
         let is_typical = new.slot.is_some() || unwell * 2 >= on_new.len();
         Some(match symptom {
@@ -353,12 +243,7 @@ impl<'r> Judge<'r> {
     }
 
     fn by_condition(&self, new: &NewNode, peers: &[NewNode], fault: &Fault) -> State {
-        let is_spot = new.claim.meta.labels.get(karpenter::CAPACITY_TYPE) == Some("spot");
-        let is_slow = matches!(
-            (&*fault.condition, is_spot),
-            ("Ready=Unknown" | "NetworkUnavailable=True", _) | ("Ready=False", true)
-        );
-        let patience = self.timeout.min(if is_slow { SETTLING } else { BLIP });
+        let patience = patience_with(fault, new.claim, self.timeout);
         let has_it = |peer: &&NewNode| peer.node.faults.iter().any(|other| other.condition == fault.condition);
         let is_typical = new.slot.is_some() || peers.iter().filter(has_it).count() * 2 > peers.len();
         let what = format!("Node {} has {}", new.node.meta.name, fault.condition);
@@ -398,10 +283,9 @@ pub(super) fn judge(run: &mut Run, sides: &Sides, position: usize) -> Health {
     for (stored, peers) in run.scope.stored.changes.iter().zip(&sides.changes[position]) {
         let Some(change) = ledger.change_mut(&stored.what.pool) else { continue };
         let nodes = fleet.claims_in(&stored.what.pool).iter().filter_map(|claim| fleet.snapshot.node_of(claim));
-        tolerate_old_faults(
-            change,
-            nodes.clone().filter(|it| !sides.new.contains(&it.meta.name) && !sides.neither.contains(&it.meta.name)),
-        );
+        let old =
+            nodes.clone().filter(|it| !sides.new.contains(&it.meta.name) && !sides.neither.contains(&it.meta.name));
+        add(&mut change.tolerated, &common_faults(old).into_iter().map(ToString::to_string).collect::<Vec<_>>());
         let is_current = change.goal == stored.goal && change.claims.newest_at_start == stored.claims.newest_at_start;
         let is_suspect = is_current && change.claims.last_ended.is_none_or(|ended| fleet.now < ended + SUSPECT_FOR);
         let tolerated = change.tolerated.clone();
@@ -429,17 +313,6 @@ pub(super) fn judge(run: &mut Run, sides: &Sides, position: usize) -> Health {
     // The words for hundreds would not fit in the status.
     ledger.workloads.values_mut().filter_map(|it| it.trouble.as_mut()).skip(20).for_each(|it| "unwell".clone_into(it));
     health
-}
-
-fn tolerate_old_faults<'n>(change: &mut Change, old: impl Iterator<Item = &'n Node> + Clone) {
-    let nodes = old.clone().count();
-    let faults = old.flat_map(|node| &node.faults).filter(|fault| !fault.condition.starts_with("Ready="));
-    let is_common = |fault: &&Fault| faults.clone().filter(|it| it.condition == fault.condition).count() * 10 >= nodes;
-    for fault in faults.clone() {
-        if change.tolerated.iter().all(|it| **it != *fault.condition) && is_common(&fault) {
-            add(&mut change.tolerated, &[fault.condition.to_string()]);
-        }
-    }
 }
 
 /// Records how the workloads of a node that starts now are. Returns how many bytes that adds to the status, at most.

@@ -19,6 +19,7 @@ mod slot;
 mod status;
 pub(crate) mod steps;
 mod stored;
+pub(crate) mod symptom;
 mod wait;
 
 use std::{borrow::Cow, collections::BTreeMap};

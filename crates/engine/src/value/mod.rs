@@ -3,6 +3,7 @@
 pub(crate) mod digest;
 mod duration;
 mod missing;
+mod needs;
 mod path;
 mod quantity;
 mod reason;
@@ -16,6 +17,7 @@ pub mod version;
 mod window;
 
 pub use duration::{human, parse_duration};
+pub use needs::{Needs, Taint};
 pub use path::{FieldPath, PathError, Segment};
 pub use quantity::Quantity;
 pub use selector::Selector;
@@ -27,6 +29,7 @@ pub use missing::{MissingInput, MissingKind, MissingReason};
 pub use sensitive::Sensitive;
 pub use side::{ABSENT, Side};
 pub(crate) use text::{MAX_VALUE, clip, to_text};
+pub use text::{count, first_of, some_of};
 pub use version::{ServerVersion, Skew};
 
 pub use reason::Reason;

@@ -26,6 +26,13 @@ pub fn label<'a>(requirement: &Requirement, labels: &'a Labels) -> Option<&'a st
     [&*requirement.key, key].into_iter().chain(aliases).find_map(|name| labels.get(name))
 }
 
+/// Whether a provider sets the label by itself, going by its domain.
+pub fn is_providers(key: &str) -> bool {
+    const DOMAINS: [&str; 5] = ["kubernetes.io", "k8s.aws", "karpenter", "azure.com", "amazonaws.com"];
+    let is_users = ["node-role.", "node-restriction."].iter().any(|start| key.starts_with(start));
+    !is_users && key.split_once('/').is_some_and(|(domain, _)| DOMAINS.iter().any(|it| domain.contains(it)))
+}
+
 /// An Azure VM that is in no zone has `""` from the disk driver, and `"0"` from the cloud controller.
 fn same_value(key: &str, a: &str, b: &str) -> bool {
     a == b || (key == kubernetes::ZONE && matches!((a, b), ("", "0") | ("0", "")))

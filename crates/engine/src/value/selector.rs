@@ -24,6 +24,14 @@ impl Selector {
         })
     }
 
+    /// The labels that it asks for.
+    pub fn wanted_keys(&self) -> impl Iterator<Item = &str> {
+        self.0.iter().filter_map(|expression| match expression {
+            Expression::In(key, _) | Expression::Equal(key, _) | Expression::Exists(key) => Some(&**key),
+            Expression::NotIn(..) | Expression::NotEqual(..) | Expression::DoesNotExist(_) => None,
+        })
+    }
+
     pub fn matches(&self, labels: &Labels) -> bool {
         self.0.iter().all(|expression| match expression {
             Expression::In(key, values) => labels.get(key).is_some_and(|value| values.contains(value)),

@@ -31,5 +31,5 @@ pub enum Purpose {
     Pause,
     Promote,
     Cleanup,
-    Trial,
+    Rehearsal,
 }

@@ -17,6 +17,7 @@ mod providers;
 mod rollout;
 mod sealing;
 mod secrets;
+mod trials;
 mod unclaimed;
 mod verdicts;
 mod versions;

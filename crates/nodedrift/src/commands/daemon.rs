@@ -13,10 +13,8 @@ use nodedrift_cluster::lean_client;
 use nodedrift_controller::Config;
 use nodedrift_engine::model::profile::{Profile, Profiles};
 use nodedrift_http::{Credentials, Prometheus};
-use tokio::signal::unix::{SignalKind, signal};
-use tokio_util::sync::CancellationToken;
 
-use crate::{arguments::duration, clouds::CloudArgs, connection::Connection, logging::Logging, manifests};
+use crate::{arguments::duration, clouds::CloudArgs, connection::Connection, logging::Logging, manifests, signals};
 
 #[derive(clap::Args)]
 #[command(after_help = "Cloud access is off until AZURE_* variables or HCLOUD_TOKEN are set.
@@ -137,16 +135,6 @@ fn address(text: &str) -> Result<SocketAddr, String> {
     full.parse().map_err(|_| "must be an address and a port, such as 0.0.0.0:8080".to_owned())
 }
 
-/// What SIGTERM and SIGINT cancel.
-fn on_signal() -> Result<CancellationToken> {
-    let stop = CancellationToken::new();
-    for kind in [SignalKind::terminate(), SignalKind::interrupt()] {
-        let (mut signals, stop) = (signal(kind)?, stop.clone());
-        tokio::spawn(async move { signals.recv().await.map(|()| stop.cancel()) });
-    }
-    Ok(stop)
-}
-
 fn load_profiles(directory: &Path) -> Result<Vec<Profile>> {
     let mut profiles = BTreeMap::new();
     for file in manifests::files_in(directory, &["yaml", "yml", "json"], false)? {
@@ -182,7 +170,7 @@ pub async fn controller(args: Controller, connection: &Connection) -> Result<()>
         prometheus,
     };
     args.logging.start()?;
-    Ok(nodedrift_controller::run(lean_client(cluster)?, config, on_signal()?).await?)
+    Ok(nodedrift_controller::run(lean_client(cluster)?, config, signals::stop_on_signal()?).await?)
 }
 
 pub async fn agent(args: Agent) -> Result<()> {
@@ -194,5 +182,5 @@ pub async fn agent(args: Agent) -> Result<()> {
         let checked = Box::pin(nodedrift_agent::check::run(&config, args.kubernetes_version)).await;
         return crate::output::say(&checked.context("this host is not ready")?.to_string());
     }
-    Ok(Box::pin(nodedrift_agent::run(config, on_signal()?)).await?)
+    Ok(Box::pin(nodedrift_agent::run(config, signals::stop_on_signal()?)).await?)
 }

@@ -11,6 +11,7 @@ mod promote;
 mod rollback;
 mod settle;
 mod status;
+mod trial;
 mod wait;
 
 use std::process::ExitCode;
@@ -29,6 +30,8 @@ pub enum Command {
     Explain(explain::Args),
     /// Show which nodes an edit would drift or cure
     Plan(plan::Args),
+    /// Prove an edit on a throwaway node
+    Try(trial::Args),
     /// Wait until nodes are in sync
     Wait(wait::Args),
     /// Check the installation
@@ -45,7 +48,7 @@ pub enum Command {
     Promote(promote::Args),
     /// Show the revisions of a class or a pool, or a policy's recent rollouts
     History(history::Args),
-    /// Print the patch that undoes an edit or stops a bad image
+    /// Turn back an edit or a bad image, or print the patch that would
     Rollback(rollback::Args),
     /// Undo what nodedrift did to claims, Nodes and pools, after uninstalling it
     Cleanup(cleanup::Args),
@@ -71,14 +74,15 @@ Example:
 }
 
 impl Command {
-    /// For `plan`, 1 means that something would drift.
+    /// For `plan` and `try`, 1 is an answer about the edit.
     pub fn exit_code_on_error(&self) -> ExitCode {
-        ExitCode::from(if matches!(self, Self::Plan(_)) { 2 } else { 1 })
+        ExitCode::from(if matches!(self, Self::Plan(_) | Self::Try(_)) { 2 } else { 1 })
     }
 
     pub async fn run(self, connection: &Connection, mut cli: clap::Command) -> Result<ExitCode> {
         match self {
             Self::Plan(args) => return plan::run(args, connection).await,
+            Self::Try(args) => return Box::pin(trial::run(args, connection)).await,
             Self::Doctor(_) => return doctor::run(connection).await,
             Self::Status(args) => status::run(args, connection).await?,
             Self::Explain(args) => explain::run(args, connection).await?,

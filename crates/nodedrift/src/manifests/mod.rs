@@ -44,6 +44,20 @@ impl Input {
 /// Reads files, directories, and `-` for standard input.
 pub fn scan(paths: &[PathBuf], recursive: bool) -> Result<Input> {
     let mut input = Input::default();
+    visit(paths, recursive, |object| input.add(object))?;
+    ensure!(input.total > 0, "the input holds no objects");
+    Ok(input)
+}
+
+/// Every object of one file or directory, of whatever kind, decoded.
+pub fn all_in(path: &Path) -> Result<Vec<Manifest>> {
+    let mut objects = Vec::new();
+    visit(&[path.to_owned()], false, |object| objects.push(Packed::new(object)))?;
+    ensure!(!objects.is_empty(), "{} holds no objects", path.display());
+    unpack(objects)
+}
+
+fn visit(paths: &[PathBuf], recursive: bool, mut visit: impl FnMut(Object)) -> Result<()> {
     for path in paths {
         let files =
             if path.is_dir() { files_in(path, &["yaml", "yml", "json"], recursive)? } else { vec![path.clone()] };
@@ -58,14 +72,13 @@ pub fn scan(paths: &[PathBuf], recursive: bool) -> Result<Input> {
             let text = read_text(&file).with_context(|| name.clone())?;
             for (line, Compact(json)) in documents::read(&text).map_err(|cause| anyhow!("{name}: {cause}"))? {
                 if json != "null" {
-                    objects::each(format!("{name}:{line}"), &json, ["", ""], &mut |object| input.add(object))
+                    objects::each(format!("{name}:{line}"), &json, ["", ""], &mut visit)
                         .map_err(|cause| anyhow!(cause))?;
                 }
             }
         }
     }
-    ensure!(input.total > 0, "the input holds no objects");
-    Ok(input)
+    Ok(())
 }
 
 /// Every custom resource in the files, decoded.

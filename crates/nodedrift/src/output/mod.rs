@@ -11,11 +11,12 @@ use std::{fmt, io::Write as _};
 use anstyle::Style;
 use anyhow::Result;
 
+pub use nodedrift_engine::value::{count, first_of, some_of};
 pub use page::{BOLD, DIM, GREEN, PLAIN, Page, RED, YELLOW, style_of};
 pub use report::{Item, NodeItem, Remark, json, yaml};
 pub use rollout::Clock;
 pub use table::Table;
-pub use text::{PEERS_ONLY, change, clean, code, count, escape_json, first_of, some_of};
+pub use text::{PEERS_ONLY, change, clean, code, escape_json, prose};
 
 /// Colour is dropped unless this is a terminal that wants it. Returns whether anybody still reads.
 pub fn print(text: &dyn fmt::Display) -> Result<bool> {
@@ -30,6 +31,12 @@ pub fn say(text: &str) -> Result<()> {
     print(&format_args!("{}\n", clean(text))).map(drop)
 }
 
+/// For what comes before the result.
+pub fn tell(text: &dyn fmt::Display) {
+    // There is nowhere left to report a failure to.
+    let _ = write!(anstream::stderr(), "{text}");
+}
+
 /// Fails unless the user says yes.
 pub fn confirm(question: &str) -> Result<()> {
     write!(anstream::stderr(), "{question} [y/N] ")?;
@@ -42,8 +49,7 @@ pub fn confirm(question: &str) -> Result<()> {
 }
 
 fn aside(style: Style, label: &str, text: &str) {
-    // There is nowhere left to report a failure to.
-    let _ = writeln!(anstream::stderr(), "{style}{label}:{style:#} {}", clean(text));
+    tell(&format_args!("{style}{label}:{style:#} {}\n", clean(text)));
 }
 
 pub fn note(text: &str) {

@@ -12,13 +12,10 @@ use nodedrift_api::{
 use nodedrift_engine::{
     commands::overview::{Flight, Named, Overview, Soak, Step, WorkloadState},
     observe::step::Amount,
-    value::human,
+    value::{count, human, some_of},
 };
 
-use super::{
-    page::{DIM, GREEN, PLAIN, Page, RED, YELLOW},
-    text::{count, some_of},
-};
+use super::page::{DIM, GREEN, PLAIN, Page, RED, YELLOW};
 
 const BAR: usize = 30;
 /// How many nodes in flight, or unwell workloads, get a line each.

@@ -41,23 +41,19 @@ pub fn code(text: &str) -> String {
     format!("{fence}{pad}{}{pad}{fence}", clean(text).replace("\\|", "\\ |").replace('|', "\\|"))
 }
 
-/// `1 node`, `2 nodes`.
-pub fn count(number: usize, noun: &str) -> String {
-    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
-}
-
-/// `a, b, c, d, e and 7 more`.
-pub fn some_of<'a>(names: impl Iterator<Item = &'a str>) -> String {
-    first_of(names, 5, str::to_owned)
-}
-
-/// As [`some_of`], with at most `most` names, each as `show` spells it.
-pub fn first_of<'a>(mut names: impl Iterator<Item = &'a str>, most: usize, show: impl Fn(&str) -> String) -> String {
-    let first = names.by_ref().take(most).map(show).collect::<Vec<_>>().join(", ");
-    match names.count() {
-        0 => first,
-        more => format!("{first} and {more} more"),
-    }
+/// Running text in which nothing is markup, a link or a mention.
+pub fn prose(text: &str) -> String {
+    let is_plain = |word: &str| {
+        let bare = word.trim_end_matches(['.', ',', ':', ';']);
+        bare.chars().all(|c| c.is_alphanumeric() || "'/-()\"%".contains(c)) && !bare.starts_with('-')
+    };
+    let span = |text: &str| code(text).replace("\\|", "|");
+    let words = |text: &str| {
+        let words = text.split(' ').map(|word| if is_plain(word) { word.to_owned() } else { span(word) });
+        words.collect::<Vec<_>>().join(" ")
+    };
+    // What the text itself quotes is one span.
+    text.split('`').enumerate().map(|(at, part)| if at % 2 == 0 { words(part) } else { span(part) }).collect()
 }
 
 /// `field: actual -> expected`.

@@ -1,6 +1,7 @@
 //! Karpenter for tests: a stand-in, or the real one with its KWOK provider when `KARPENTER_BIN` names it.
 //! Either way the kubelets are ours.
 
+pub mod instant;
 mod kubelets;
 pub(crate) mod real;
 mod sizes;

@@ -8,7 +8,6 @@ pub(super) struct Snapshot {
     pub pools: Vec<Value>,
     pub claims: Vec<Value>,
     pub nodes: Vec<Value>,
-    /// Of `default`, which is where tests put them.
     pub pods: Vec<Value>,
     pub pdbs: Vec<Value>,
 }
@@ -19,7 +18,7 @@ impl Snapshot {
         let pools = api.try_list(paths::POOLS).await?;
         let claims = api.try_list(paths::CLAIMS).await?;
         let nodes = api.try_list(paths::NODES).await?;
-        let pods = api.try_list(paths::PODS).await?;
+        let pods = api.try_list(paths::ALL_PODS).await?;
         let pdbs = if pods.is_empty() { Vec::new() } else { api.try_list(paths::PDBS).await? };
         Ok(Self { pools, claims, nodes, pods, pdbs })
     }
@@ -59,6 +58,10 @@ pub(super) fn is_deleting(object: &Value) -> bool {
 
 pub(super) fn has_finished(pod: &Value) -> bool {
     pod["status"]["phase"] == "Succeeded" || pod["status"]["phase"] == "Failed"
+}
+
+pub(super) fn path_of(pod: &Value) -> String {
+    format!("/api/v1/namespaces/{}/pods/{}", pod["metadata"]["namespace"].as_str().unwrap_or_default(), name_of(pod))
 }
 
 pub(super) fn is_owned_by(pod: &Value, kind: &str) -> bool {

@@ -14,6 +14,10 @@ use crate::{condition, is_true, name_of};
 pub enum Ailment {
     Unready,
     Crashing,
+    /// The kubelet turns it away.
+    Rejected,
+    /// It exits with an error, and is not restarted.
+    Failing,
 }
 
 /// The releases of Karpenter that differ in a way that matters here.
@@ -40,6 +44,8 @@ pub struct World {
     pub new_nodes_ail: Option<Ailment>,
     /// Pods crash on each Node that comes up with this label, as after a bad edit of its pool.
     pub fatal_label: Option<&'static str>,
+    /// Spares all on those Nodes but the pods that have this in their name, and says how those ail.
+    pub victims: Option<(&'static str, Ailment)>,
     /// Every pod that a kubelet has started, by UID.
     pub started_pods: BTreeSet<String>,
     /// Jobs' pods keep running while this is set.

@@ -12,7 +12,7 @@ use super::{
     PATIENCE,
     qemu::{self, Disks, Qemu},
 };
-use crate::{Cluster, Output, holds, is_true, paths, repository, tool};
+use crate::{Cluster, Output, free_port, holds, is_true, paths, repository, tool};
 
 pub const NODE: &str = "host-1";
 const SERVER: &str = "kube-apiserver@1.34.3";
@@ -21,6 +21,7 @@ pub struct Host {
     qemu: Qemu,
     disks: Disks,
     pub cluster: Cluster,
+    kubelet_port: u16,
     began: Instant,
     _turn: MutexGuard<'static, ()>,
 }
@@ -43,8 +44,9 @@ impl Host {
             ("node.pem", cluster.dir().join(format!("system-node-{NODE}.pem"))),
         ];
         let disks = Disks::new(image, &[&own, files].concat()).await;
-        let qemu = Qemu::start(&disks, cluster.plane.port).await;
-        let host = Self { qemu, disks, cluster, began: Instant::now(), _turn: turn };
+        let kubelet_port = free_port();
+        let qemu = Qemu::start(&disks, cluster.plane.port, kubelet_port).await;
+        let host = Self { qemu, disks, cluster, kubelet_port, began: Instant::now(), _turn: turn };
         host.sh("tar --no-same-owner -xf /dev/vdb; ./join.sh").await;
         host.runs("v1.33.4").await;
         host
@@ -63,11 +65,21 @@ impl Host {
         stdout.trim().to_owned()
     }
 
+    /// Lets the API server read pods' logs, though it has no certificate for kubelets.
+    pub async fn serve_logs(&self) {
+        let edits = "-e '/anonymous:/{n;s/false/true/}' -e 's/mode: Webhook/mode: AlwaysAllow/'";
+        let (config, port) = ("/var/lib/kubelet/config.yaml", self.kubelet_port);
+        self.sh(&format!("sed -i {edits} {config}; echo 'port: {port}' >>{config}; systemctl restart kubelet")).await;
+        self.until(paths::NODES, NODE, |node| node["status"]["daemonEndpoints"]["kubeletEndpoint"]["Port"] == port)
+            .await;
+        self.runs("v1.33.4").await;
+    }
+
     /// Kills QEMU, so that the VM loses whatever it has not written to its disk, and boots it again.
     pub async fn cut_power(&mut self) {
         self.say("(the power is cut)");
         self.qemu.process.kill();
-        self.qemu = Qemu::start(&self.disks, self.cluster.plane.port).await;
+        self.qemu = Qemu::start(&self.disks, self.cluster.plane.port, self.kubelet_port).await;
     }
 
     /// Shuts the VM down in good order, and boots it again.
@@ -79,7 +91,7 @@ impl Host {
             assert!(Instant::now() < deadline, "the VM has not shut down");
             sleep(Duration::from_millis(500)).await;
         }
-        self.qemu = Qemu::start(&self.disks, self.cluster.plane.port).await;
+        self.qemu = Qemu::start(&self.disks, self.cluster.plane.port, self.kubelet_port).await;
     }
 
     /// A test takes long enough that its reader wants to know where it is.

@@ -75,12 +75,12 @@ pub(super) struct Qemu {
 }
 
 impl Qemu {
-    pub async fn start(disks: &Disks, api_port: u16) -> Self {
+    pub async fn start(disks: &Disks, api_port: u16, kubelet_port: u16) -> Self {
         let dir = disks.directory.path();
         fs::remove_file(dir.join("guest.sock")).ok();
-        // With `restrict`, QEMU passes on no packet of the VM's but those of this one forward.
+        // With `restrict`, QEMU passes on no packet of the VM's but those of these forwards.
         let network = format!(
-            "user,model=virtio-net-pci,restrict=on,ipv6=off,\
+            "user,model=virtio-net-pci,restrict=on,ipv6=off,hostfwd=tcp:127.0.0.1:{kubelet_port}-:{kubelet_port},\
              guestfwd=tcp:10.0.2.100:6443-cmd:socat STDIO TCP4:127.0.0.1:{api_port}"
         );
         let mut command = isolated("qemu-system-x86_64", dir);

@@ -1,4 +1,4 @@
-//! What cannot be foreseen of a node, and how the trials of several readings add up to one answer.
+//! What cannot be foreseen of a node, and how the forecasts of several readings add up to one answer.
 
 use serde::Serialize;
 
@@ -44,7 +44,7 @@ pub struct Uncertainty {
     pub doubts: Vec<Doubt>,
 }
 
-/// What one trial found for one node.
+/// What one forecast found for one node.
 #[derive(Clone, Default, PartialEq, Eq)]
 pub(super) struct Found {
     pub findings: Vec<Finding>,
@@ -52,11 +52,11 @@ pub(super) struct Found {
 }
 
 /// The findings to report for a node that has `was` now, and what is open. A finding that may go is kept.
-pub(super) fn add_up(was: &[Finding], trials: &[(Standing, &Found)]) -> (Vec<Finding>, Option<Uncertainty>) {
-    let in_use = || trials.iter().filter(|(standing, _)| *standing == Standing::InUse).map(|(_, found)| found);
+pub(super) fn add_up(was: &[Finding], forecasts: &[(Standing, &Found)]) -> (Vec<Finding>, Option<Uncertainty>) {
+    let in_use = || forecasts.iter().filter(|(standing, _)| *standing == Standing::InUse).map(|(_, found)| found);
     let is_certain = |finding: &Finding| in_use().all(|found| found.findings.contains(finding));
     let (mut findings, mut doubts) = (Vec::new(), Vec::new());
-    for (standing, found) in trials {
+    for (standing, found) in forecasts {
         doubts.extend(found.doubts.iter().cloned());
         let counts = |finding: &&Finding| *standing == Standing::InUse || !was.contains(finding);
         for finding in found.findings.iter().filter(counts) {

@@ -9,20 +9,15 @@ use jiff::Timestamp;
 use nodedrift_api::{Claim, Labels, Requirement, Text, names::kubernetes};
 use serde::Deserialize;
 
-use super::{
-    proposal::Proposal,
-    tenant::{Needs, Taint, Tenant},
-};
+use super::{proposal::Proposal, tenant::Tenant};
 use crate::{
     karpenter::{
         Hold, Pool,
         blockers::{PodBudgets, for_karpenter},
     },
     observe::{ClassState, Feed, Snapshot, pods::workload_of},
-    value::{Quantity, requirement},
+    value::{Needs, Quantity, Taint, requirement, some_of},
 };
-
-const WORKLOADS_SHOWN: usize = 5;
 
 /// For each edited pool whose class would not exist. The second list is for those where that cannot be told.
 pub(super) fn missing_classes(after: &Snapshot, proposal: &Proposal) -> (Vec<String>, Vec<String>) {
@@ -75,14 +70,8 @@ impl Edited<'_> {
             return meets(Some(fixed));
         }
         if rules.clone().next().is_none() {
-            // A provider sets the labels of these domains by itself.
-            let is_providers = key.split_once('/').is_some_and(|(domain, _)| {
-                ["kubernetes.io", "k8s.aws", "karpenter", "azure.com", "amazonaws.com"]
-                    .iter()
-                    .any(|it| domain.contains(it))
-            });
             let was_the_pools = self.old.labels.has(key) || self.old.rules_on(key).next().is_some();
-            return is_providers || !was_the_pools || meets(None);
+            return requirement::is_providers(key) || !was_the_pools || meets(None);
         }
         let is_open = rules.clone().chain([wanted]).all(|rule| !matches!(&*rule.operator, "In" | "DoesNotExist"));
         let listed = rules.clone().chain([wanted]).flat_map(|rule| &rule.values).map(|value| Some(&**value));
@@ -149,7 +138,7 @@ impl Feasibility {
             return;
         }
         let (had, mut new_taints) = (taints(before), taints(after));
-        new_taints.retain(|taint| !had.contains(taint) && &*taint.effect != "PreferNoSchedule");
+        new_taints.retain(|taint| !had.contains(taint) && taint.repels());
         let (edited, mut refused) = (Edited { old, new, new_taints }, BTreeMap::<_, BTreeSet<_>>::new());
         for (claim, tenants) in nodes {
             for Tenant { pod, needs } in tenants.iter().filter(|it| it.pod.is_evictable() || it.pod.is_daemon()) {
@@ -160,10 +149,7 @@ impl Feasibility {
         }
         let pool = &after.revision.class;
         self.warnings.extend(refused.into_iter().map(|(why, workloads)| {
-            let more = workloads.len().saturating_sub(WORKLOADS_SHOWN);
-            let more = if more > 0 { format!(" and {more} more") } else { String::new() };
-            let names = workloads.into_iter().take(WORKLOADS_SHOWN).collect::<Vec<_>>().join(", ");
-            format!("pods in {pool} {why}: {names}{more}")
+            format!("pods in {pool} {why}: {}", some_of(workloads.iter().map(String::as_str)))
         }));
         let names_types = |rule: &&Requirement| {
             requirement::key(rule) == kubernetes::INSTANCE_TYPE

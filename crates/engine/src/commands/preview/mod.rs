@@ -7,6 +7,7 @@ mod class_edit;
 mod client_side;
 mod doubt;
 mod feasibility;
+mod forecast;
 mod images;
 mod losses;
 mod placeholders;
@@ -16,7 +17,6 @@ mod rollouts;
 mod selectors;
 mod server_side;
 mod tenant;
-mod trial;
 mod unknown;
 mod upgrade;
 
@@ -27,7 +27,7 @@ use nodedrift_api::{Text, Untyped};
 
 use self::{
     doubt::Found,
-    trial::{Bench, Trial},
+    forecast::{Bench, Forecast},
 };
 use super::warnings::limits_warning;
 use crate::{
@@ -98,8 +98,8 @@ impl Preview {
 pub fn preview(snapshot: &Snapshot, current: &Judgements, proposal: &Proposal, now: Timestamp) -> Preview {
     let deleted = losses::deleted(snapshot, proposal);
     let bench = Bench::new(snapshot, current, &deleted, now);
-    let Trial { after, mut judgements, found, mut notes } = bench.try_out(proposal, |edit| &edit.readings[0].result);
-    let others = other_trials(&bench, proposal, &found);
+    let Forecast { after, mut judgements, found, mut notes } = bench.try_out(proposal, |edit| &edit.readings[0].result);
+    let others = other_forecasts(&bench, proposal, &found);
     if others.iter().any(|(_, differences)| !differences.is_empty()) {
         notes.extend(proposal.edits.iter().filter_map(tools_note));
     }
@@ -108,8 +108,8 @@ pub fn preview(snapshot: &Snapshot, current: &Judgements, proposal: &Proposal, n
     for (name, judgement) in &mut judgements {
         let (Some(was), Some(likeliest)) = (current.get(name), found.get(name)) else { continue };
         let rest = others.iter().map(|(standing, differences)| (*standing, differences.get(name).unwrap_or(likeliest)));
-        let trials: Vec<_> = [(Standing::InUse, likeliest)].into_iter().chain(rest).collect();
-        let (findings, open) = doubt::add_up(&was.verdict.findings, &trials);
+        let forecasts: Vec<_> = [(Standing::InUse, likeliest)].into_iter().chain(rest).collect();
+        let (findings, open) = doubt::add_up(&was.verdict.findings, &forecasts);
         judgement.verdict.findings = findings;
         let change = change::compare(&was.verdict, &judgement.verdict);
         let is_certain = |change: &Change| change.effect != Effect::Cured || open.is_none();
@@ -178,7 +178,7 @@ fn reading(edit: &Edit, (standing, n): (Standing, usize)) -> &Untyped {
 ///
 /// A class and a pool are checked apart, so they can move on to their next reading together. A policy changes how a
 /// class is checked, so each of its readings is tried with each of theirs.
-fn other_trials(
+fn other_forecasts(
     bench: &Bench,
     proposal: &Proposal,
     likeliest: &BTreeMap<Text, Found>,
@@ -194,13 +194,13 @@ fn other_trials(
     };
     let (of_classes, of_policies) = (choices(false), choices(true));
     let pairs = of_classes.iter().flat_map(|class| of_policies.iter().map(move |policy| (*class, *policy)));
-    let trials = pairs.skip(1).map(|(class, policy)| {
+    let forecasts = pairs.skip(1).map(|(class, policy)| {
         let mut found =
             bench.try_out(proposal, |edit| reading(edit, if edit.is_of_policy() { policy } else { class })).found;
         found.retain(|name, found| likeliest.get(name) != Some(found));
         (class.0.max(policy.0), found)
     });
-    trials.collect()
+    forecasts.collect()
 }
 
 fn tools_note(edit: &Edit) -> Option<String> {

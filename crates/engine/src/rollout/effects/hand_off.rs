@@ -74,7 +74,7 @@ pub(crate) fn undo(snapshot: &Snapshot, claim: &Claim, verdict: &Verdict) -> Vec
 }
 
 /// For `doctor`: touches the annotation that a hand-off changes.
-pub(crate) fn trial(claim: &Claim) -> Write {
+pub(crate) fn rehearsal(claim: &Claim) -> Write {
     let annotations = [(karpenter::POOL_HASH, Some(HANDED_OVER.to_owned()))];
-    Write::annotate(Purpose::Trial, Target::Claim(claim.meta.name.clone()), &claim.meta, annotations)
+    Write::annotate(Purpose::Rehearsal, Target::Claim(claim.meta.name.clone()), &claim.meta, annotations)
 }

@@ -14,7 +14,7 @@ use nodedrift_api::{GroupKind, Text, names, policy::Action};
 use nodedrift_engine::{
     commands::{
         outcome::{self, RolloutOutcome},
-        warnings::{budget_warnings, governs_nothing},
+        warnings::{budget_warnings, governs_nothing, trials},
     },
     karpenter::Release,
     observe::{Feed, FeedState, Snapshot},
@@ -49,6 +49,7 @@ pub async fn run(connection: &Connection) -> Result<ExitCode> {
     writes::check(&mut report, &session, &actor).await;
 
     budget_warnings(snapshot, Timestamp::now()).for_each(|(_, warning)| report.warn(&warning));
+    trials(snapshot).iter().for_each(|warning| report.warn(warning));
     for policy in &snapshot.policies {
         if let Some(warning) = governs_nothing(policy) {
             report.warn(&warning);

@@ -2,7 +2,7 @@
 
 use jiff::Timestamp;
 use nodedrift_cluster::{Error, Sender};
-use nodedrift_engine::{commands::trial, write::Write};
+use nodedrift_engine::{commands::rehearsal, write::Write};
 
 use super::{actor::Actor, report::Report};
 use crate::session::Session;
@@ -30,7 +30,7 @@ pub(super) async fn check(report: &mut Report, session: &Session, actor: &Actor)
             None
         }
     };
-    for (what, write) in trial::writes(session.snapshot(), Timestamp::now()) {
+    for (what, write) in rehearsal::writes(session.snapshot(), Timestamp::now()) {
         if let Some(theirs) = &theirs {
             let answer = send(theirs, &write).await;
             if !matches!((actor, &answer), (Actor::WithoutGroups { .. }, Answer::DeniedByRbac(_))) {

@@ -2,6 +2,7 @@
 
 mod dry_run;
 mod edit;
+mod files;
 mod prune;
 mod remarks;
 mod render;
@@ -10,7 +11,6 @@ mod select;
 
 use std::{
     collections::{BTreeMap, HashMap},
-    path::PathBuf,
     process::ExitCode,
 };
 
@@ -22,7 +22,7 @@ use nodedrift_api::Text;
 use nodedrift_cluster::{reads, resources};
 use nodedrift_engine::{
     commands::{
-        preview::{self, Applier, KUBECTL, Preview, Proposal, Tenant, Upgrade},
+        preview::{self, Preview, Proposal, Tenant, Upgrade},
         rollback::Step,
         warnings::budget_warnings,
     },
@@ -31,10 +31,11 @@ use nodedrift_engine::{
     value::Version,
 };
 
-use self::{remarks::Remarks, report::Report};
+use self::report::Report;
+pub use self::{dry_run::without, files::Files, remarks::Remarks};
 use crate::{
     connection::Connection,
-    manifests,
+    manifests::{self, Input},
     output::{self, Page},
     session::{Mode, Session},
 };
@@ -51,19 +52,8 @@ Examples:
   kubectl drift plan --kubernetes-version 1.35.0"
 )]
 pub struct Args {
-    /// A file or directory of NodeClasses, NodePools and DriftPolicies, or - for standard input
-    #[arg(long, short, value_name = "FILE|DIR|-")]
-    filename: Vec<PathBuf>,
-    /// Also read subdirectories
-    #[arg(long, short = 'R')]
-    recursive: bool,
-    /// Suppose server-side apply, or with =false client-side apply [default: the tools that applied each object]
-    #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
-    #[arg(requires = "filename")]
-    server_side: Option<bool>,
-    /// The field manager that will apply the files, such as helm [default: kubectl]
-    #[arg(long, value_name = "NAME", requires = "server_side")]
-    field_manager: Option<String>,
+    #[command(flatten)]
+    files: Files,
     /// Suppose that the objects which match -l and are not in the files were deleted
     #[arg(long, requires_all = ["selector", "filename"])]
     prune: bool,
@@ -76,13 +66,6 @@ pub struct Args {
     /// The format. Wide names every node
     #[arg(long, short)]
     output: Option<Format>,
-}
-
-impl Args {
-    fn applier(&self) -> Option<Applier> {
-        let manager = self.field_manager.as_deref().unwrap_or(KUBECTL);
-        Some(if self.server_side? { Applier::ServerSide(manager.to_owned()) } else { Applier::client_side(manager) })
-    }
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
@@ -98,32 +81,14 @@ fn version(text: &str) -> Result<Version, String> {
 }
 
 pub async fn run(args: Args, connection: &Connection) -> Result<ExitCode> {
-    let input = (!args.filename.is_empty()).then(|| manifests::scan(&args.filename, args.recursive)).transpose()?;
+    let input = args.files.scan()?;
     let session = match input {
         Some(_) => Session::open(connection, None, Mode::Once).await?,
         None => Session::open_for_nodes(connection, Mode::Once).await?,
     };
-    ensure!(sees_enough(&session), "{}", session.caveats().join("; "));
-
-    let mut remarks = Remarks::default();
-    let objects = input.as_ref().map(|input| input.total);
-    let mut proposal = Proposal { version: args.kubernetes_version.clone(), ..Proposal::default() };
-    if let Some(input) = input {
-        let manifests = select::select(&session, input, &mut remarks).await?;
-        proposal.edits = edit::resolve(&session, manifests, args.applier().as_ref(), &mut remarks).await?;
-    }
-    if let Some(selector) = &args.selector {
-        proposal.deletions = prune::pruned(&session, selector, &proposal.edits, &mut remarks).await?;
-    }
-    if let Some(objects) = objects.filter(|_| proposal.edits.is_empty() && proposal.deletions.is_empty()) {
-        bail!(
-            "nothing was read: the input has {}, but no NodeClass, NodePool or DriftPolicy. {}",
-            output::count(objects, "object"),
-            manifests::WHERE_ELSE
-        );
-    }
-    let preview = foresee(&session, &proposal, &mut remarks);
-    ensure!(preview.errors.is_empty(), "{}", preview.errors.join("; "));
+    let (version, mut remarks) = (args.kubernetes_version.clone(), Remarks::default());
+    let (proposal, preview) =
+        read(&session, (&args.files, input), args.selector.as_deref(), version, &mut remarks).await?;
     let upgrade = proposal.version.as_ref().map_or_else(Upgrade::default, |version| {
         Upgrade::of(session.snapshot(), &preview.after, version, Timestamp::now())
     });
@@ -143,6 +108,35 @@ pub async fn run(args: Args, connection: &Connection) -> Result<ExitCode> {
         None => render::text(&report, render::NAMES_SHOWN).to_string(),
     })?;
     Ok(ExitCode::from(u8::from(!(preview.is_all_clear() && upgrade.is_all_clear()))))
+}
+
+/// The edit, and what it would do. `prune` selects the objects that would be deleted unless the input has them.
+pub async fn read(
+    session: &Session,
+    (files, input): (&Files, Option<Input>),
+    prune: Option<&str>,
+    version: Option<Version>,
+    remarks: &mut Remarks,
+) -> Result<(Proposal, Preview)> {
+    ensure!(sees_enough(session), "{}", session.caveats().join("; "));
+    let objects = input.as_ref().map(|input| input.total);
+    let mut proposal = Proposal { version, ..Proposal::default() };
+    if let Some(input) = input {
+        proposal.edits = files.edits(session, input, remarks).await?;
+    }
+    if let Some(selector) = prune {
+        proposal.deletions = prune::pruned(session, selector, &proposal.edits, remarks).await?;
+    }
+    if let Some(objects) = objects.filter(|_| proposal.edits.is_empty() && proposal.deletions.is_empty()) {
+        bail!(
+            "nothing was read: the input has {}, but no NodeClass, NodePool or DriftPolicy. {}",
+            output::count(objects, "object"),
+            manifests::WHERE_ELSE
+        );
+    }
+    let preview = foresee(session, &proposal, remarks);
+    ensure!(preview.errors.is_empty(), "{}", preview.errors.join("; "));
+    Ok((proposal, preview))
 }
 
 /// The plan of a rollback's patches, as text.

@@ -8,7 +8,7 @@ use nodedrift_engine::{
 };
 
 use super::report::{Changed, Node, Report};
-use crate::output::{self, BOLD, DIM, GREEN, PLAIN, Page, RED, YELLOW, code, count, first_of};
+use crate::output::{self, BOLD, DIM, GREEN, PLAIN, Page, RED, YELLOW, code, count, first_of, prose};
 
 pub const NAMES_SHOWN: usize = 5;
 
@@ -210,19 +210,4 @@ pub fn markdown(report: &Report) -> String {
     lines.extend(report.remarks.warnings.iter().map(|warning| format!("- **Warning:** {}", prose(warning))));
     lines.extend(report.policies.iter().chain(&report.remarks.notes).map(|note| format!("- {}", prose(note))));
     lines.join("\n").trim_end().to_owned() + "\n"
-}
-
-/// Running text in which nothing is markup, a link or a mention.
-fn prose(text: &str) -> String {
-    let is_plain = |word: &str| {
-        let bare = word.trim_end_matches(['.', ',', ':', ';']);
-        bare.chars().all(|c| c.is_alphanumeric() || "'/-()\"%".contains(c)) && !bare.starts_with('-')
-    };
-    let span = |text: &str| code(text).replace("\\|", "|");
-    let words = |text: &str| {
-        let words = text.split(' ').map(|word| if is_plain(word) { word.to_owned() } else { span(word) });
-        words.collect::<Vec<_>>().join(" ")
-    };
-    // What the text itself quotes is one span.
-    text.split('`').enumerate().map(|(at, part)| if at % 2 == 0 { words(part) } else { span(part) }).collect()
 }

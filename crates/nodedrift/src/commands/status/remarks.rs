@@ -2,7 +2,7 @@
 
 use jiff::Timestamp;
 use nodedrift_engine::{
-    commands::warnings::{budget_warnings, governs_nothing, outside_skew_policy},
+    commands::warnings::{budget_warnings, governs_nothing, outside_skew_policy, trials},
     observe::Stops,
 };
 
@@ -34,6 +34,7 @@ pub fn remarks(args: &Args, session: &Session, document: &Document) -> Vec<Remar
     let mut warnings: Vec<_> = budgets.map(|(_, warning)| warning).collect();
     warnings.extend(snapshot.policies.iter().filter(|_| args.selection.is_everything()).filter_map(governs_nothing));
     warnings.extend(outside_skew_policy(snapshot).into_iter().filter(|_| args.selection.is_everything()));
+    warnings.extend(trials(snapshot).into_iter().filter(|_| args.selection.is_everything()));
     let stops = Stops::in_force(snapshot);
     if let Some(pause) = stops.paused_by(Timestamp::now()) {
         warnings.push(format!("everything is paused {pause}; `resume --all` lifts that"));

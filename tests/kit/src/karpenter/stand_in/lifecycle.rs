@@ -5,15 +5,16 @@ use serde_json::{Value, json};
 use super::{
     FINALIZER, StandIn, annotation, claims_in,
     drift::{CLASS_HASH, Classes},
-    has_passed, is_leaving,
+    has_passed, is_leaving, is_of_trial,
 };
 use crate::{
+    KWOK,
     fleet::true_since_now,
     is_true,
     karpenter::{
         POOL_HASH, Size,
         sizes::{INSTANCE_TYPE, ZONE, ZONES},
-        snapshot::{Snapshot, conditions_with},
+        snapshot::{Snapshot, conditions_with, items},
     },
     name_of, paths,
 };
@@ -44,11 +45,44 @@ impl StandIn {
         self.api.try_create(paths::CLAIMS, &claim).await.map(|_| name)
     }
 
+    /// A claim that somebody else has made.
+    pub(super) async fn take_up(&self, claim: &Value) -> Result<(), String> {
+        let rule = items(&claim["spec"]["requirements"]).iter().find(|rule| rule["key"] == INSTANCE_TYPE);
+        let size = rule.map_or(&Value::Null, |rule| &rule["values"][0]);
+        let labels = json!({"kubernetes.io/arch": "amd64", INSTANCE_TYPE: size, ZONE: ZONES[0]});
+        let patch = json!({"metadata": {"finalizers": [FINALIZER], "labels": labels}});
+        self.api.try_patch(paths::CLAIMS, name_of(claim), &patch).await.map(drop)
+    }
+
+    /// As the KWOK provider does it, which has no capacity for a class that is not there.
+    async fn start_trial(&self, claim: &Value) -> Result<(), String> {
+        let class = claim["spec"]["nodeClassRef"]["name"].as_str().unwrap_or_default();
+        match self.api.try_get(&KWOK.path(), class).await {
+            Ok(_) if !is_true(claim, "Launched") => self.launch(claim, &Value::Null).await,
+            Ok(class)
+                if has_passed(&class["spec"]["nodeRegistrationDelay"], &claim["metadata"]["creationTimestamp"]) =>
+            {
+                self.register(claim).await
+            }
+            Err(cause) if cause.ends_with("not found") && !is_true(claim, "Launched") => {
+                let event = json!({
+                    "metadata": {"generateName": "capacity-"}, "type": "Warning", "reason": "InsufficientCapacityError",
+                    "involvedObject": {"kind": "NodeClaim", "name": name_of(claim)}, "message": cause,
+                });
+                self.api.try_create("/api/v1/namespaces/default/events", &event).await?;
+                self.api.try_delete(paths::CLAIMS, name_of(claim)).await.map(drop)
+            }
+            other => other.map(drop),
+        }
+    }
+
     pub(super) async fn advance(&self, seen: &Snapshot, classes: &Classes, claim: &Value) -> Result<(), String> {
         let (name, node) = (name_of(claim), seen.node_of(claim));
         // Expiry asks no budget, respects no hold, and waits for no replacement.
         if has_passed(&claim["spec"]["expireAfter"], &claim["metadata"]["creationTimestamp"]) {
             self.api.try_delete(paths::CLAIMS, name).await.map(drop)
+        } else if is_of_trial(claim) && node.is_null() {
+            self.start_trial(claim).await
         } else if !is_true(claim, "Launched") {
             self.launch(claim, classes.of(seen.pool_of(claim))).await?;
             self.register(claim).await
@@ -56,7 +90,11 @@ impl StandIn {
             Ok(())
         } else if node.is_null() {
             self.register(claim).await
-        } else if is_true(node, "Ready") {
+        } else if is_of_trial(claim) && !is_true(claim, "Registered") {
+            self.set_condition(claim, "Registered", Some("Registered")).await
+        } else if is_true(node, "Ready")
+            && !items(&claim["spec"]["startupTaints"]).iter().any(|it| items(&node["spec"]["taints"]).contains(it))
+        {
             self.set_condition(claim, "Initialized", Some("Initialized")).await
         } else {
             Ok(())
@@ -78,8 +116,10 @@ impl StandIn {
 
     /// The Node has its claim's name.
     async fn register(&self, claim: &Value) -> Result<(), String> {
-        let metadata = json!({"name": name_of(claim), "labels": claim["metadata"]["labels"]});
-        let node = json!({"metadata": metadata, "spec": {"providerID": format!("test://{}", name_of(claim))}});
+        let mut metadata = json!({"name": name_of(claim), "labels": claim["metadata"]["labels"]});
+        metadata["labels"]["kubernetes.io/hostname"] = name_of(claim).into();
+        let taints = ["taints", "startupTaints"].map(|list| items(&claim["spec"][list])).concat();
+        let node = json!({"metadata": metadata, "spec": {"providerID": format!("test://{}", name_of(claim)), "taints": taints}});
         self.api.try_create(paths::NODES, &node).await.map(drop)
     }
 

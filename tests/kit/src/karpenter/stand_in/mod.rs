@@ -71,6 +71,10 @@ impl StandIn {
         if self.rehash(seen, &classes).await? {
             return Ok(());
         }
+        for claim in seen.claims.iter().filter(|claim| is_of_trial(claim) && claim["metadata"]["finalizers"].is_null())
+        {
+            self.take_up(claim).await.ok();
+        }
         for claim in own_claims(seen) {
             if is_deleting(claim) {
                 self.terminate(seen, claim).await.ok();
@@ -101,6 +105,10 @@ fn own_claims(seen: &Snapshot) -> impl Iterator<Item = &Value> {
 
 fn claims_in<'a>(seen: &'a Snapshot, pool: &'a Value) -> impl Iterator<Item = &'a Value> {
     own_claims(seen).filter(move |claim| is_in(claim, pool))
+}
+
+fn is_of_trial(claim: &Value) -> bool {
+    claim["metadata"]["labels"]["nodedrift.dev/trial"].is_string()
 }
 
 fn is_leaving(claim: &Value) -> bool {

@@ -4,7 +4,7 @@ use std::{cmp::Reverse, time::Instant};
 
 use serde_json::Value;
 
-use super::{StandIn, blockers, claims_in, drift::Classes, is_leaving, is_static, own_claims};
+use super::{StandIn, blockers, claims_in, drift::Classes, is_leaving, is_of_trial, is_static, own_claims};
 use crate::{
     condition, is_true,
     karpenter::{
@@ -61,7 +61,7 @@ impl StandIn {
         staying.sort_by_key(|claim| !is_true(claim, "Initialized"));
         let mut rooms: Vec<_> = staying
             .iter()
-            .filter(|claim| seen.node_of(claim)["spec"]["unschedulable"] != true)
+            .filter(|claim| !is_of_trial(claim) && seen.node_of(claim)["spec"]["unschedulable"] != true)
             .map(|claim| {
                 let used = seen.pods_on(claim).map(request).sum();
                 Room { claim: Some(claim), millicores: Size::of(claim).allocatable_millicores().saturating_sub(used) }

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use super::{StandIn, blockers, has_passed};
 use crate::{
-    karpenter::snapshot::{Snapshot, is_deleting, is_owned_by},
+    karpenter::snapshot::{Snapshot, is_deleting, is_owned_by, items, path_of},
     name_of, paths,
 };
 
@@ -15,7 +15,11 @@ impl StandIn {
     pub(super) async fn terminate(&self, seen: &Snapshot, claim: &Value) -> Result<(), String> {
         let node = seen.node_of(claim);
         self.set_taint(node, true).await?;
-        let (daemons, others): (Vec<_>, Vec<_>) = seen.pods_on(claim).partition(|pod| is_owned_by(pod, "DaemonSet"));
+        // A pod that tolerates every taint would only come back, so it goes with the machine.
+        let pods = seen
+            .pods_on(claim)
+            .filter(|pod| !items(&pod["spec"]["tolerations"]).contains(&json!({"operator": "Exists"})));
+        let (daemons, others): (Vec<_>, Vec<_>) = pods.partition(|pod| is_owned_by(pod, "DaemonSet"));
         // DaemonSet pods serve the others, so they go last.
         let pods = if others.is_empty() { daemons } else { others };
         if pods.is_empty() {
@@ -33,7 +37,7 @@ impl StandIn {
             .into_iter()
             .find(|pod| !is_deleting(pod) && (is_overdue || blockers::of_pod(seen, pod, release).is_none()));
         let Some(pod) = next else { return Ok(()) };
-        let path = format!("{}/{}", paths::PODS, name_of(pod));
+        let path = path_of(pod);
         if is_overdue {
             return self.api.request(Method::DELETE, &path, &Value::Null).await.map(drop);
         }

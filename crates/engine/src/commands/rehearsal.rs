@@ -17,27 +17,27 @@ pub fn writes(snapshot: &Snapshot, now: Timestamp) -> Vec<(&'static str, Write)>
     let claims = || snapshot.claims.values().filter(|claim| claim.is_launched() && !claim.meta.deleting);
     let annotate = |claim: &Claim, key| {
         Write::annotate(
-            Purpose::Trial,
+            Purpose::Rehearsal,
             Target::Claim(claim.meta.name.clone()),
             &claim.meta,
-            [(key, Some("trial".to_owned()))],
+            [(key, Some("rehearsal".to_owned()))],
         )
     };
     if let Some(claim) = claims().next() {
         let condition =
-            conditions::patch(claim, vec![(names::CONDITION, Some(("Unknown", "Trial", String::new())))], now);
+            conditions::patch(claim, vec![(names::CONDITION, Some(("Unknown", "Rehearsal", String::new())))], now);
         let set = Write::new(
-            Purpose::Trial,
+            Purpose::Rehearsal,
             Target::Claim(claim.meta.name.clone()),
             Op::PatchStatus(guarded(&claim.meta, condition)),
         );
         writes.extend([("stamp claims", annotate(claim, names::CLASS_HASH)), ("set conditions", set)]);
         if snapshot.config_map.is_some() {
-            let revision = Revision::new(&claim.class, "trial".into(), json!({}));
+            let revision = Revision::new(&claim.class, "rehearsal".into(), json!({}));
             writes.push((
                 "store revisions",
                 Write::new(
-                    Purpose::Trial,
+                    Purpose::Rehearsal,
                     Target::Revision(revision.name.clone()),
                     Op::create(&revision.manifest("[]", 0)),
                 ),
@@ -45,7 +45,7 @@ pub fn writes(snapshot: &Snapshot, now: Timestamp) -> Vec<(&'static str, Write)>
         }
     }
     if let Some(claim) = claims().find(|claim| snapshot.karpenter_in_charge(claim)) {
-        writes.push(("hand claims to Karpenter", hand_off::trial(claim)));
+        writes.push(("hand claims to Karpenter", hand_off::rehearsal(claim)));
         writes.extend(
             snapshot
                 .pool_of(claim)
@@ -60,21 +60,21 @@ pub fn writes(snapshot: &Snapshot, now: Timestamp) -> Vec<(&'static str, Write)>
     }
     if let Some(class) = snapshot.of_kind(&GroupKind::host_class()).next() {
         let mut host = Node::default();
-        host.meta.name = "nodedrift-trial".into();
+        host.meta.name = "nodedrift-rehearsal".into();
         writes.push(("adopt hosts", adoption::create(&host, &class.meta.name)));
     }
     if let Some(claim) = claims().find(|claim| claim.meta.labels.has(names::ADOPTED)) {
         let delete = Op::Delete { version: claim.meta.version };
-        writes.push(("let hosts go", Write::new(Purpose::Trial, Target::Claim(claim.meta.name.clone()), delete)));
+        writes.push(("let hosts go", Write::new(Purpose::Rehearsal, Target::Claim(claim.meta.name.clone()), delete)));
     }
     if let Some(config_map) = &snapshot.config_map {
         writes.push((
             "update its ConfigMap",
             Write::merge(
-                Purpose::Trial,
+                Purpose::Rehearsal,
                 Target::ConfigMap,
                 &config_map.meta,
-                MergePatch::data([("trial", String::new())]),
+                MergePatch::data([("rehearsal", String::new())]),
             ),
         ));
     }
@@ -82,12 +82,12 @@ pub fn writes(snapshot: &Snapshot, now: Timestamp) -> Vec<(&'static str, Write)>
         let patch = guarded(&policy.meta, [add(&["status"], &policy.status)]);
         writes.push((
             "update policies' status",
-            Write::new(Purpose::Trial, Target::Policy(policy.meta.name.clone()), Op::PatchStatus(patch)),
+            Write::new(Purpose::Rehearsal, Target::Policy(policy.meta.name.clone()), Op::PatchStatus(patch)),
         ));
-        let copy = [(names::HALTED, Some("trial".to_owned()))];
+        let copy = [(names::HALTED, Some("rehearsal".to_owned()))];
         writes.push((
             "keep a halt on its policy",
-            Write::annotate(Purpose::Trial, Target::Policy(policy.meta.name.clone()), &policy.meta, copy),
+            Write::annotate(Purpose::Rehearsal, Target::Policy(policy.meta.name.clone()), &policy.meta, copy),
         ));
     }
     if snapshot.settings.in_place_repair
@@ -96,14 +96,14 @@ pub fn writes(snapshot: &Snapshot, now: Timestamp) -> Vec<(&'static str, Write)>
         writes.push((
             "cordon hosts",
             Write::merge(
-                Purpose::Trial,
+                Purpose::Rehearsal,
                 Target::Node(node.meta.name.clone()),
                 &node.meta,
                 MergePatch::default().with_spec(Some(SpecPatch::Unschedulable(true))),
             ),
         ));
-        let pod = Target::Pod { namespace: "default".into(), name: "nodedrift-trial".into() };
-        writes.push(("evict pods", Write::new(Purpose::Trial, pod, Op::Evict { uid: Text::from("no-such-pod") })));
+        let pod = Target::Pod { namespace: "default".into(), name: "nodedrift-rehearsal".into() };
+        writes.push(("evict pods", Write::new(Purpose::Rehearsal, pod, Op::Evict { uid: Text::from("no-such-pod") })));
     }
     writes
 }

@@ -19,7 +19,7 @@ use crate::{
     value::{Reason, ServerVersion},
 };
 
-/// The fleet as it is now. Trials are judged without clouds, which we may not be able to read, so only the checks
+/// The fleet as it is now. Forecasts are judged without clouds, which we may not be able to read, so only the checks
 /// whose result an edit changes there replace those of the current verdict.
 pub(super) struct Bench<'a> {
     snapshot: &'a Snapshot,
@@ -30,7 +30,7 @@ pub(super) struct Bench<'a> {
     now: Timestamp,
 }
 
-pub(super) struct Trial {
+pub(super) struct Forecast {
     pub after: Snapshot,
     pub judgements: Judgements,
     /// By claim.
@@ -59,7 +59,7 @@ impl<'a> Bench<'a> {
         Self { snapshot, current, deleted, judged_offline: judge(&offline, now), offline, now }
     }
 
-    pub fn try_out(&self, proposal: &Proposal, choose: impl Fn(&Edit) -> &Untyped) -> Trial {
+    pub fn try_out(&self, proposal: &Proposal, choose: impl Fn(&Edit) -> &Untyped) -> Forecast {
         let (mut after, mut notes, mut edited) = (self.offline.clone(), Vec::new(), BTreeMap::new());
         for edit in &proposal.edits {
             if edit.is_of_policy() {
@@ -103,7 +103,7 @@ impl<'a> Bench<'a> {
             Some((name.clone(), found))
         });
         let found = found.collect();
-        Trial { after, judgements, found, notes }
+        Forecast { after, judgements, found, notes }
     }
 
     /// Returns notes on what the deletions leave behind.

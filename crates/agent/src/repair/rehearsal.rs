@@ -19,18 +19,18 @@ use crate::{
     host::{kubelet_files, processes::Processes},
 };
 
-const MARK: &str = "nodedrift-trial";
+const MARK: &str = "nodedrift-rehearsal";
 const DEAD_ENDS: [&str; 4] = [
     // Without these two it might make itself a certificate.
     "--tls-cert-file=/dev/null",
     "--tls-private-key-file=/dev/null",
-    "--tls-min-version=nodedrift-trial",
+    "--tls-min-version=nodedrift-rehearsal",
     // Should a later kubelet get past TLS, it takes this lock before anything else, and cannot.
-    "--lock-file=/dev/null/nodedrift-trial",
+    "--lock-file=/dev/null/nodedrift-rehearsal",
 ];
 const TIMEOUT: Duration = Duration::from_mins(3);
 
-/// Fails only on the kubelet's own word. If the trial tells nothing, the rollback is still there.
+/// Fails only on the kubelet's own word. If the rehearsal tells nothing, the rollback is still there.
 pub(super) async fn run(config: &Config, work: &Work, owner: Owner) -> Result<()> {
     let (processes, binaries) = (Processes::read(), Binaries::of(config, owner));
     let Some(running) = processes.find("kubelet") else {
@@ -48,7 +48,7 @@ pub(super) async fn run(config: &Config, work: &Work, owner: Owner) -> Result<()
     }
     let output = tokio::time::timeout(TIMEOUT, command.stdin(Stdio::null()).kill_on_drop(true).output()).await;
     fs::remove_dir_all(&scratch).ok();
-    let output = output.doing("finish the trial of the kubelet")?.doing("run the trial of the kubelet")?;
+    let output = output.doing("finish the rehearsal of the kubelet")?.doing("run the rehearsal of the kubelet")?;
 
     let version = work.install.as_ref().unwrap_or(&work.old_version);
     match complaint(&String::from_utf8_lossy(&output.stderr)) {
@@ -59,7 +59,7 @@ pub(super) async fn run(config: &Config, work: &Work, owner: Owner) -> Result<()
             Err(Error::Other(format!("kubelet {version} {}", explain(&complaint, config, &processes))))
         }
         None => {
-            warn!(version, status = %output.status, "the trial does not tell whether the kubelet would start");
+            warn!(version, status = %output.status, "the rehearsal does not tell whether the kubelet would start");
             Ok(())
         }
     }
