@@ -29,10 +29,10 @@ jobs:
           && '["plan", "try"]' || '["plan"]') }}
     # Its own NODEDRIFT_KUBECONFIG has the rights for a trial. Give it required reviewers.
     environment: ${{ matrix.command == 'try' && 'node-trial' || '' }}
-    # An older run must not overwrite a newer one's comment.
+    # An older run must not overwrite a newer one's comment. A trial is left to end, so that it removes what it made.
     concurrency:
       group: nodedrift-${{ matrix.command }}-${{ github.event.pull_request.number }}
-      cancel-in-progress: true
+      cancel-in-progress: ${{ matrix.command != 'try' }}
     runs-on: ubuntu-24.04
     timeout-minutes: 45
     env:

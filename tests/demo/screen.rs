@@ -11,16 +11,15 @@ pub fn heading(text: &str) {
 /// Runs a command that must exit with this code.
 pub async fn show(cluster: &Cluster, arguments: &[&str], code: i32) {
     println!("\n$ kubectl drift {}", arguments.join(" "));
-    let mut command = cluster.nodedrift(arguments);
+    // Both streams, in the order in which a terminal would show them.
+    let mut command = cluster.command("sh");
+    command.args(["-c", r#"exec "$0" "$@" 2>&1"#]).arg(cluster.nodedrift(&[]).get_program()).args(arguments);
     command.current_dir(cluster.dir());
     let is_set = |name| std::env::var_os(name).is_some();
     if is_set("CLICOLOR_FORCE") || (std::io::stdout().is_terminal() && !is_set("NO_COLOR")) {
         command.env("CLICOLOR_FORCE", "1");
     }
     let output = run(command, "").await;
-    // Progress comes before its result, and a note after its table.
-    let [first, second] =
-        if arguments[0] == "try" { [output.stderr, output.stdout] } else { [output.stdout, output.stderr] };
-    print!("{first}{second}");
+    print!("{}", output.stdout);
     assert_eq!(output.code, code, "the command went otherwise than the demo says");
 }

@@ -27,32 +27,48 @@ const UNKNOWN: &str = "unknown";
 pub struct Status {
     /// Of the file on disk.
     pub kubelet_version: String,
+    /// Likewise.
     pub containerd_version: String,
+    /// Likewise.
     pub runc_version: String,
+    /// Whether its process runs.
     pub kubelet_running: bool,
+    /// Likewise.
     pub containerd_running: bool,
+    /// The Node is `Ready`, `NotReady`, or `Unknown` if it cannot be read.
     pub kubelet_ready: Readiness,
+    /// The running kubelet's values of the settings that a HostNodeClass can set.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub kubelet_settings: Option<BTreeMap<String, Value>>,
-    /// Absent where the Arc agent is not installed.
+    /// The state of the Azure Arc agent, where that is installed.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub arc_status: Option<ArcStatus>,
+    /// The agent's release.
     pub agent_version: String,
+    /// As it is configured.
     pub mode: Mode,
+    /// Another tool that manages the kubelet, such as `k0s`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub managed_by: Option<String>,
-    /// Set while the controller is known not to repair hosts.
+    /// Why any repair would have to wait.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub waiting: Option<String>,
+    /// How the latest went, as `{id, state, message}`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub repair: Option<Answer>,
-    /// Absent unless the controller has asked the host to prepare.
+    /// Whether the host is ready for the repair that is to come, as `{state, id, cause}`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub preparation: Option<Preparation>,
+    /// What has changed on disk, each with a `kind` and a `message`. `KubeletReplaced` has the `version` and `since`
+    /// (`FirstLook` or `Later`), `DropInEdited` and `DropInRemoved` the `settings` that the kubelet would start with,
+    /// and `NewerKernel` the `running` and the `installed` release.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub changes: Vec<Described>,
+    /// When the file was written.
     pub last_updated: Timestamp,
+    /// By which of the agent's loops.
     pub last_updated_by: String,
+    /// And why.
     pub last_updated_reason: String,
 }
 

@@ -21,8 +21,8 @@ use serde::{Deserialize, Serialize};
 )]
 #[serde(rename_all = "camelCase")]
 pub struct HostNodeClassSpec {
-    /// Adopts the matching Nodes by giving each a NodeClaim. Without it nothing is adopted; `{}`
-    /// matches every Node. A Node that has a claim or a karpenter.sh/nodepool label is never adopted.
+    /// Adopts the matching Nodes by giving each a NodeClaim. Without it nothing is adopted; `{}` matches every Node. Of
+    /// several classes, the oldest adopts. A Node that has a claim or a karpenter.sh/nodepool label is never adopted.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(extend("x-kubernetes-validations" = crate::validation::selector_rules()))]
     pub node_selector: Option<LabelSelector>,
@@ -37,7 +37,8 @@ pub struct HostNodeClassSpec {
     /// The Azure gallery image. Image drift is reported, never repaired.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub image: Option<HostImage>,
-    /// Kubelet settings, under their AKS node pool names. Those left out are not checked.
+    /// Kubelet settings, under their AKS node pool names. One that is left out is not checked, and keeps its value on
+    /// the host. One that a flag of the kubelet sets is not repaired.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub kubelet: Option<KubeletSettings>,
 }

@@ -166,8 +166,8 @@ pub(crate) fn ready_since(conditions: &[Condition]) -> Option<Timestamp> {
 
 impl From<Wire> for Node {
     fn from(Wire { metadata: mut meta, spec, status }: Wire) -> Self {
-        // Only a Node that may be adopted needs all its labels: Karpenter's are on the claim.
-        if meta.labels.has(karpenter::POOL) {
+        // Only a Node that may be adopted needs all its labels, and a trial's. A pool's are on the claim.
+        if meta.labels.get(karpenter::POOL).is_some_and(|pool| !pool.is_empty()) {
             meta.labels.retain(|key, _| matches!(key, karpenter::POOL | kubernetes::ARCH | kubernetes::ZONE));
         }
         meta.annotations

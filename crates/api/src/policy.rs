@@ -101,8 +101,10 @@ pub struct Checks {
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
 pub struct VersionCheck {
-    /// Patch finds a kubelet that is behind by patch or minor, Minor ignores the patch, and Exact
-    /// finds any difference. Auto is Minor on EKS and GKE, and Patch elsewhere.
+    /// Patch finds a kubelet of another minor version or an earlier patch, Minor ignores the patch, and Exact finds any
+    /// difference. Auto is Minor on EKS and GKE, which patch the control plane by themselves, unless the class pins a
+    /// version, and Patch elsewhere. A vendor's suffix is ignored, and an API server with `--emulated-version` counts
+    /// as that version.
     #[serde(default)]
     pub compare: Compare,
 }
@@ -129,7 +131,8 @@ pub struct ImageCheck {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(length(min = 1, max = 512))]
     pub version: Option<String>,
-    /// Nodes are not rolled to an image younger than this. Karpenter may still launch it on scale-up.
+    /// Nodes are not rolled to an image younger than this, going by its date in an Azure gallery, or else by when the
+    /// policy first saw it. Karpenter may still launch it on scale-up.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(regex(pattern = DURATION), length(max = 32))]
     pub min_age: Option<String>,
@@ -178,12 +181,15 @@ pub struct Rollout {
         "rule": "type(self) == int ? self >= 1 : self.matches('^(100|[1-9][0-9]?)%$')",
         "message": "must be a number from 1, or a percentage from 1% to 100%; to stop, set spec.paused"
     }]))]
+    /// How many nodes may be in progress at once, across all pools: a number, or a percentage of the selected claims,
+    /// rounded down but at least one. The pools' own budgets apply too. Default 1.
     pub max_unavailable: Option<IntOrString>,
     /// Cures a few nodes first, and goes on only if they stay healthy. Without `steps`, the default is
     /// one node for ten minutes.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub canary: Option<Canary>,
-    /// Cures the nodes in growing batches, instead of `canary`. The rest follow the last step.
+    /// Cures the nodes in growing batches, instead of `canary`. The last ten nodes of each step soak, and the rest
+    /// follow the last step.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 16))]
     pub steps: Vec<Step>,
@@ -194,21 +200,26 @@ pub struct Rollout {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(regex(pattern = DURATION), length(max = 32))]
     pub interval: Option<String>,
-    /// Policies whose nodes must have run a change well before this one's get it.
+    /// Policies whose nodes must have run a change well before this one's get it: the same image or Kubernetes version,
+    /// or for an edit the same values or a completed rollout of the same fields. The time counts from when the
+    /// controller first sees that, and a halt there resets it. A cycle makes each policy in it invalid.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 8))]
     pub after: Vec<After>,
-    /// Puts a PreferNoSchedule taint on the nodes that wait their turn, so that evicted pods avoid them.
+    /// Puts a PreferNoSchedule taint on the nodes that wait their turn, so that each pod moves only once. Karpenter
+    /// plans as if the taint forbade scheduling, so it may launch more nodes meanwhile.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub avoid_drifted: bool,
     /// Finishes one zone before it starts on the next.
     #[serde(default)]
     pub one_zone_at_a_time: bool,
-    /// Nodes start only inside one of these. At any time if empty.
+    /// Nodes start only inside one of these, and what has started goes on. At any time if empty. A time that daylight
+    /// saving skips opens as the clocks jump, and one that it repeats opens once.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 32))]
     pub windows: Vec<Window>,
-    /// A node that takes longer than this has failed. The canary's soak does not count. Default 30m.
+    /// A node that takes longer than this has failed. A soak does not count, and the time starts again whenever its
+    /// drain moves. Keep it above ten minutes, for which Karpenter may back off from a pool. Default 30m.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(regex(pattern = DURATION), length(max = 32))]
     pub node_timeout: Option<String>,
@@ -216,7 +227,8 @@ pub struct Rollout {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(range(min = 1))]
     pub max_failures: Option<i32>,
-    /// Rollback has the controller undo a change that halts, once. It needs the chart's rollback.enabled. Default Halt.
+    /// Rollback has the controller undo a change that halts, once for each change, and not during a pause or after a
+    /// further edit. It needs the chart's rollback.enabled. Default Halt.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub on_failure: Option<OnFailure>,
     /// Which pods a drain may take.

@@ -8,10 +8,11 @@ use crate::validation::DURATION;
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
 pub struct Health {
-    /// The workloads that ran on each node must be as healthy afterwards as before.
+    /// Compares each workload on new nodes with the same workload on old ones.
     #[serde(default)]
     pub workloads: Workloads,
-    /// PromQL, written like an alert: any series that is returned means unhealthy.
+    /// PromQL, written like an alert: any series that is returned means unhealthy. Each is run every three seconds
+    /// while a rollout has work.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 16), extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["name"]))]
     pub queries: Vec<Query>,
@@ -25,7 +26,7 @@ impl Health {
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
 pub struct Workloads {
-    /// Default true.
+    /// With false, only the Nodes and a canary's DaemonSets are judged. Default true.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub enabled: Option<bool>,
     /// How long a pod on a new or repaired node may take to become Ready. Default 10m.

@@ -1,3 +1,6 @@
+# Azure's provider, also as AKS Node Auto Provisioning, by its code at 352646f5 and its CRD at d5a6c261. A node must run
+# an image of `status.images` that fits it. A version in `versions.kubernetesVersion` is expected instead of the API
+# server's, and no node is replaced for it until `status.kubernetesVersion` agrees.
 group: karpenter.azure.com
 kind: AKSNodeClass
 # The provider updates tags in place. The pins are compared with the machine, so pinning what runs is no drift.

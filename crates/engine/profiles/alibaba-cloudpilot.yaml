@@ -1,5 +1,6 @@
-# CloudPilot's provider for Alibaba Cloud. It never replaces a node for its image, and lists its images in no fixed
-# order. So that list is not used, and an edit of `imageSelectorTerms` counts.
+# CloudPilot's provider for Alibaba Cloud, by its code at cb536af. It never replaces a node for its image, and lists its
+# images in no fixed order. So an edit of `imageSelectorTerms` counts, and nobody finds a newer image under the same
+# terms: give your policy a `checks.maxAge`.
 group: karpenter.k8s.alibabacloud
 kind: ECSNodeClass
 # The provider compares what these select with the machine.

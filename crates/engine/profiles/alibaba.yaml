@@ -1,5 +1,5 @@
-# Alibaba's own provider. Its hashes on classes and on claims are made by two different functions, so they cannot be
-# compared. Its claims have no status.imageID, so only it can find a new image.
+# Alibaba's own provider, by its code at v0.2.4. Its hashes on classes and on claims are made by two different
+# functions, so they cannot be compared. Its claims have no `status.imageID`, so only it can find a new image.
 group: karpenter.alibabacloud.com
 kind: ECSNodeClass
 # The provider hashes the wording of the selectors, so none is ignored. It launches with the first image and the first

@@ -1,3 +1,6 @@
+# AWS's provider, by its code at 1d92708. A node must run the first AMI of `status.amis` that fits it. Subnets, security
+# groups and reservations are left to the provider, whose reason is repeated. The kubelet comes with the AMI, so no node
+# is replaced for its version until the class selects another.
 group: karpenter.k8s.aws
 kind: EC2NodeClass
 # What a selector resolves to matters, not its wording. The image check and Karpenter compare that.

@@ -1,4 +1,5 @@
-# EKS Auto Mode. Its code is closed, so this follows AWS's documentation, and treats selectors as the open provider does.
+# EKS Auto Mode. Its code is closed, so this follows AWS's documentation, and treats selectors as the open provider
+# does. The class lists no images, so a new AMI is found only if AWS reports it.
 group: eks.amazonaws.com
 kind: NodeClass
 ignore:

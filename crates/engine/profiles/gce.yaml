@@ -1,3 +1,5 @@
+# CloudPilot's provider for GCP, by its code at 417f047b. A node must run an image of `status.images` that fits it. An
+# edit of `imageSelectorTerms` is drift only if it changes the family.
 group: karpenter.k8s.gcp
 kind: GCENodeClass
 # What the terms resolve to matters, not their wording. The image check compares that.

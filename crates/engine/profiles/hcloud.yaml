@@ -1,4 +1,7 @@
-# Two providers serve this kind with different schemas. The profile covers both.
+# Two providers for Hetzner serve this kind with different schemas, and this covers both, by paperclipinc's code at
+# v2.1.0. They keep no hash, so nodes from before an unseen edit are `BaselineUnknown`. The list of images is up to five
+# minutes behind, so pause a rollout before you delete the snapshot that it names. Without a token, the network,
+# firewalls and labels are taken from the class at the launch, and the server's type is not checked.
 group: karpenter.hetzner.cloud
 kind: HCloudNodeClass
 # The server check compares the first four. `kubelet` describes the node and does not configure it.

@@ -1,3 +1,5 @@
+# nodedrift's own class, for machines that Karpenter cannot replace. Without an agent, any edit of `kubelet` is
+# `NodeClassDrift`.
 group: nodedrift.dev
 kind: HostNodeClass
 ignore: [nodeSelector, kubernetesVersion, image]

@@ -1,4 +1,5 @@
-# The provider hashes the whole spec. Its claims have no status.imageID, so only it can find a new image.
+# IBM Cloud's provider, by its code at dd7e728. It hashes the whole spec, so without the gate it replaces nodes even for
+# a reordered list. Its claims have no `status.imageID`, so only it can find a new image.
 group: karpenter-ibm.sh
 kind: IBMNodeClass
 defaults:

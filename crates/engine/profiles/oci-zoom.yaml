@@ -1,5 +1,5 @@
-# Zoom's provider for OCI. It writes a hash on classes and claims and never compares the two, so that hash does not say
-# what Karpenter will do, and is not used.
+# Zoom's provider for OCI, by its code at ff0a12c. It writes a hash on classes and claims and never compares the two, so
+# that hash is not used, and only a policy has a node replaced for an edit of the class.
 group: karpenter.k8s.oracle
 kind: OciNodeClass
 # The image check and the provider compare what the selectors resolve to. The provider no longer reads `tags`.

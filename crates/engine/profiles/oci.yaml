@@ -1,5 +1,5 @@
-# Oracle's own provider. Its status lists old images too, and does not say which fits a shape, so only the provider can
-# tell which one would launch.
+# Oracle's own provider, by its code at b26d656. Its status lists old images too, and does not say which fits a shape,
+# so only the provider can tell which one would launch.
 group: oci.oraclecloud.com
 kind: OCINodeClass
 # The provider compares what these select with the machine. It would miss a security group that is taken away, so

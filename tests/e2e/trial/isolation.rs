@@ -21,6 +21,10 @@ async fn no_pending_pod_gets_the_node_not_even_one_that_tolerates_everything() {
         .await;
     bed.note_production().await;
     let cluster = &bed.cluster;
+    cluster.add_workload(Workload::daemon_set("ingress")).await;
+    let balanced = json!({"type": "LoadBalancer", "selector": {"app": "ingress"}, "ports": [{"port": 80}]});
+    cluster.create("/api/v1/namespaces/default/services", json!({"metadata": {"name": "in"}, "spec": balanced})).await;
+    cluster.ready_pods("ingress", 2).await;
     cluster.add_workload(Workload::deployment("late", 1).millicores(401)).await;
 
     let mut trial = bed.spawn(&["-f", &edit, "--soak", "10m"]);
@@ -34,7 +38,10 @@ async fn no_pending_pod_gets_the_node_not_even_one_that_tolerates_everything() {
         })
         .await;
     };
-    refused("bold", "existing pods anti-affinity").await;
+    for app in ["bold", "ingress"] {
+        refused(app, "existing pods anti-affinity").await;
+    }
+    bed.trials(paths::PODS, |pod| name_of(pod).ends_with("-ingress") && is_true(pod, "Ready")).await;
 
     let second = bed.tries(2, &["-f", &edit, "--timeout", "30s"]).await;
     assert_has(&check(&second, "node"), &["Inconclusive: pod default/bold-", "is Pending and tolerates every taint"]);
@@ -45,7 +52,17 @@ async fn no_pending_pod_gets_the_node_not_even_one_that_tolerates_everything() {
         cluster.ready_pods(app, 1).await;
     }
     bed.karpenter.edit_pool("general", json!({"limits": {"cpu": "4"}})).await;
-    assert_eq!(trial.interrupt().await.code(), Some(2));
+
+    let fence = bed.trials(paths::PODS, |pod| name_of(pod).ends_with("-fence")).await;
+    assert_eq!(fence["spec"]["priorityClassName"], "system-node-critical");
+    cluster.delete("/apis/apps/v1/namespaces/default/daemonsets", "ingress").await;
+    eventually(async || {
+        holds(cluster.list(&format!("{}?labelSelector=app%3Dingress", paths::PODS)).await.is_empty(), "ingress")
+    })
+    .await;
+    cluster.delete(paths::PODS, name_of(&fence)).await;
+    assert_eq!(eventually(async || trial.exit_status().ok_or_else(|| trial.log())).await.code(), Some(2));
+    assert_has(&trial.log(), &["the pod that keeps production off the node is gone"]);
     bed.is_unharmed().await;
 }
 

@@ -2,7 +2,11 @@
 
 use std::collections::BTreeSet;
 
-use nodedrift_testkit::{KWOK, karpenter::Ailment, name_of, paths, run};
+use nodedrift_testkit::{
+    KWOK,
+    karpenter::{Ailment, Karpenter, SMALL},
+    name_of, paths, run,
+};
 use serde_json::{Value, json};
 
 use super::{Bed, bed::UNRESOLVABLE, check, probe};
@@ -58,7 +62,7 @@ async fn a_class_that_is_never_ready_and_a_node_that_never_joins_fail() {
     let arguments = [&unready, &absent].map(|file| ["-f", file, "--timeout", "2m"]);
     let (unready, absent) = tokio::join!(bed.tries(1, &arguments[0]), bed.tries(1, &arguments[1]));
     assert_has(&check(&unready, "class"), &["Failed: the class is not Ready", "no subnet matches the selector"]);
-    assert_has(&check(&absent, "node"), &["Failed: after 40s, the machine has not joined", "works with today's spec"]);
+    assert_has(&check(&absent, "node"), &["Failed: after 4", "the machine has not joined", "works with today's spec"]);
     let claims = bed.requests().into_iter().filter(|it| it.resource == "nodeclaims" && it.is_write() && !it.is_dry_run);
     assert_eq!(claims.filter(|it| it.verb == "create").count(), 2, "a class that is not Ready costs no machine");
     bed.is_unharmed().await;
@@ -117,6 +121,19 @@ async fn no_capacity_and_a_copy_that_fails_today_too_are_inconclusive() {
     let edit = bed.class_edit("1s");
     let (report, ()) = tokio::join!(async { bed.tries(2, &["-f", &edit]).await }, take_the_class);
     assert_has(&check(&report, "node"), &["Inconclusive: no capacity: ", "not found"]);
+    bed.is_unharmed().await;
+}
+
+#[tokio::test]
+async fn an_edit_that_shuts_out_the_workloads_does_not_pass() {
+    let bed = Bed::new().await;
+    let mut pool = Karpenter::dynamic_pool("general", KWOK, SMALL);
+    pool["spec"]["template"]["spec"]["taints"] = json!([{"key": "team", "effect": "NoSchedule"}]);
+    let report = bed.tries(2, &["-f", &bed.cluster.file("pool.json", pool.to_string())]).await;
+    assert_has(
+        &check(&report, "scheduling"),
+        &["no longer take them: default/DaemonSet/agent, default/Deployment/web"],
+    );
     bed.is_unharmed().await;
 }
 

@@ -119,7 +119,7 @@ async fn a_workload_that_cannot_be_copied_is_named_with_the_reason() {
     let left_out: &Vec<Value> = report["items"][0]["leftOut"].as_array().unwrap();
     let expected = [
         ("default/Deployment/files", "it has a persistent volume"),
-        ("default/Deployment/guarded", "would free it from NetworkPolicy/deny"),
+        ("default/Deployment/guarded", "labels that NetworkPolicy/deny goes by"),
         ("default/Deployment/shy", "nodedrift.dev/try"),
         ("default/Deployment/single", "its strategy allows no surge"),
         ("default/Deployment/wide", "the node has no room left for it (cpu)"),

@@ -1,6 +1,7 @@
-//! Metrics. docs/monitoring.md lists them. No label holds a node's name.
+//! Metrics. No label holds a node's name.
 
 mod fleet;
+mod metric;
 
 use std::{
     collections::BTreeMap,
@@ -31,11 +32,12 @@ use prometheus_client::{
     registry::Registry,
 };
 
+use self::metric::Metric;
 use crate::act::refusal::Cause;
 
 pub(crate) use fleet::FleetGauges;
 
-type Labels<const N: usize> = [(&'static str, &'static str); N];
+type Labels = Vec<(&'static str, &'static str)>;
 
 #[derive(Clone, Copy, Debug, strum::IntoStaticStr)]
 #[strum(serialize_all = "lowercase")]
@@ -60,25 +62,15 @@ struct Live {
 impl Collector for Live {
     fn encode(&self, mut encoder: DescriptorEncoder) -> fmt::Result {
         let now = Timestamp::now();
-        let mut ages = encoder.encode_descriptor(
-            "input_age_seconds",
-            "Seconds since an input was last known to be current.",
-            None,
-            MetricType::Gauge,
-        )?;
+        let (age, refused) = (Metric::InputAgeSeconds, Metric::RefusedWrites);
+        let mut ages = encoder.encode_descriptor(age.name(), age.help(), None, MetricType::Gauge)?;
         for (input, since) in self.inputs.lock().iter() {
-            ages.encode_family(&[("input", fleet::escape(input))])?
+            ages.encode_family(&age.labels([fleet::escape(input)]))?
                 .encode_gauge(&since.map_or(0, |since| now.duration_since(since).as_secs()))?;
         }
-        let mut refused = encoder.encode_descriptor(
-            "refused_writes",
-            "Objects whose write is refused or undone.",
-            None,
-            MetricType::Gauge,
-        )?;
+        let mut counts = encoder.encode_descriptor(refused.name(), refused.help(), None, MetricType::Gauge)?;
         for ((purpose, cause), count) in self.refused.lock().iter() {
-            let labels: Labels<2> = [("purpose", purpose.into()), ("cause", cause.into())];
-            refused.encode_family(&labels)?.encode_gauge(count)?;
+            counts.encode_family(&refused.labels::<&str>([purpose.into(), cause.into()]))?.encode_gauge(count)?;
         }
         self.fleet.lock().as_ref().map_or(Ok(()), |fleet| fleet.encode(&mut encoder, now))
     }
@@ -94,22 +86,18 @@ pub(crate) struct Metrics {
     pub write_queue: Gauge,
     pub events_dropped: Counter,
     pub gates_restored: Counter,
-    writes: Family<Labels<2>, Counter>,
+    writes: Family<Labels, Counter>,
     write_seconds: Histogram,
-    cloud_seconds: Family<Labels<1>, Histogram>,
-    cloud_errors: Family<Labels<1>, Counter>,
-    cloud_throttled: Family<Labels<1>, Counter>,
+    cloud_seconds: Family<Labels, Histogram>,
+    cloud_errors: Family<Labels, Counter>,
+    cloud_throttled: Family<Labels, Counter>,
 }
 
 impl Metrics {
     pub fn new(clouds: impl Iterator<Item = &'static Cloud>) -> Self {
-        fn add<M: prometheus_client::registry::Metric + Clone>(
-            registry: &mut Registry,
-            name: &str,
-            help: &str,
-            metric: M,
-        ) -> M {
-            registry.register(name, help, metric.clone());
+        fn add<M: prometheus_client::registry::Metric + Clone>(registry: &mut Registry, which: Metric, metric: M) -> M {
+            // The library ends the help with a full stop of its own.
+            registry.register(which.name(), which.help().trim_end_matches('.'), metric.clone());
             metric
         }
         fn histogram() -> Histogram {
@@ -117,49 +105,39 @@ impl Metrics {
         }
         let mut registry = Registry::with_prefix("nodedrift");
         let r = &mut registry;
-        let build = add(r, "build_info", "The running release", Family::<Labels<1>, Gauge>::default());
-        build.get_or_create(&[("version", env!("CARGO_PKG_VERSION"))]).set(1);
+        let build = add(r, Metric::BuildInfo, Family::<Labels, Gauge>::default());
+        build.get_or_create(&Metric::BuildInfo.labels([env!("CARGO_PKG_VERSION")])).set(1);
         let live = Arc::new(Live::default());
         r.register_collector(Box::new(live.clone()));
         let metrics = Self {
             live,
             ready: AtomicBool::new(false),
-            leader: add(r, "leader", "Whether this replica leads", Gauge::default()),
-            standing_by: add(r, "standing_by", "Whether this install stands by for another", Gauge::default()),
-            write_queue: add(r, "write_queue_length", "Objects waiting for the writer", Gauge::default()),
-            events_dropped: add(r, "events_dropped", "Events left out by the rate limit", Counter::default()),
-            gates_restored: add(
-                r,
-                "gates_restored",
-                "Gates put back after another writer removed them",
-                Counter::default(),
-            ),
-            writes: add(r, "writes", "Writes to the API server", Family::default()),
-            write_seconds: add(r, "write_duration_seconds", "How long a write took", histogram()),
-            cloud_seconds: add(
-                r,
-                "cloud_list_duration_seconds",
-                "How long a cloud list took, all pages",
-                Family::<_, _>::new_with_constructor(histogram),
-            ),
-            cloud_errors: add(r, "cloud_errors", "Cloud lists that failed", Family::default()),
-            cloud_throttled: add(r, "cloud_throttled", "Cloud lists that met a rate limit", Family::default()),
+            leader: add(r, Metric::Leader, Gauge::default()),
+            standing_by: add(r, Metric::StandingBy, Gauge::default()),
+            write_queue: add(r, Metric::WriteQueueLength, Gauge::default()),
+            events_dropped: add(r, Metric::EventsDroppedTotal, Counter::default()),
+            gates_restored: add(r, Metric::GatesRestoredTotal, Counter::default()),
+            writes: add(r, Metric::WritesTotal, Family::default()),
+            write_seconds: add(r, Metric::WriteDurationSeconds, histogram()),
+            cloud_seconds: add(r, Metric::CloudListDurationSeconds, Family::<_, _>::new_with_constructor(histogram)),
+            cloud_errors: add(r, Metric::CloudErrorsTotal, Family::default()),
+            cloud_throttled: add(r, Metric::CloudThrottledTotal, Family::default()),
             registry,
         };
         // From zero, so that `increase` sees the first one.
-        for labels in clouds.map(|cloud| [("cloud", cloud.name)]) {
+        for labels in clouds.map(|cloud| Metric::CloudErrorsTotal.labels([cloud.name])) {
             drop((metrics.cloud_errors.get_or_create(&labels), metrics.cloud_throttled.get_or_create(&labels)));
         }
         metrics
     }
 
     pub fn wrote(&self, purpose: Purpose, result: WriteResult, took: Duration) {
-        self.writes.get_or_create(&[("purpose", purpose.into()), ("result", result.into())]).inc();
+        self.writes.get_or_create(&Metric::WritesTotal.labels([purpose.into(), result.into()])).inc();
         self.write_seconds.observe(took.as_secs_f64());
     }
 
     pub fn listed(&self, cloud: &Cloud, failure: Option<&Failure>, took: Duration) {
-        let labels = [("cloud", cloud.name)];
+        let labels = Metric::CloudErrorsTotal.labels([cloud.name]);
         self.cloud_seconds.get_or_create(&labels).observe(took.as_secs_f64());
         self.cloud_errors.get_or_create(&labels).inc_by(failure.is_some().into());
         self.cloud_throttled

@@ -2,12 +2,14 @@
 
 use jiff::Timestamp;
 use nodedrift_api::{Claim, ledger::Culprit, names};
+use strum::EnumMessage;
 
 use super::warnings::class_is_going;
 use crate::{
     decide::{Status, Verdict},
     observe::{Policy, Snapshot, Stops, stops::halt_of},
     rollout::{Wait, WaitReason},
+    value::MissingReason,
 };
 
 /// Goes by the reason of the policy's `Progressing` condition.
@@ -24,11 +26,14 @@ pub fn for_wait(snapshot: &Snapshot, policy: Option<&Policy>, wait: &Wait, now: 
 /// For a node that is not drifted.
 pub fn for_verdict(snapshot: &Snapshot, claim: &Claim, verdict: &Verdict) -> Option<String> {
     let name = &claim.meta.name;
-    let for_unknown = (verdict.status() == Status::Unknown).then(|| match verdict.reason() {
-        "BaselineUnknown" => {
+    let for_unknown = (verdict.status() == Status::Unknown).then(|| match MissingReason::read(verdict.reason()) {
+        MissingReason::BaselineUnknown => {
             format!("run `nodedrift accept {name}` if it is as it should be, or else `nodedrift mark {name}`")
         }
-        _ => "see to the input that is missing; nothing is done to the node until then".to_owned(),
+        other => format!(
+            "{}; nothing is done to the node until then",
+            other.get_message().unwrap_or("see to what is missing")
+        ),
     });
     for_unknown.or_else(|| class_is_going(snapshot, snapshot.launch_class(claim)))
 }
@@ -36,51 +41,13 @@ pub fn for_verdict(snapshot: &Snapshot, claim: &Claim, verdict: &Verdict) -> Opt
 pub fn for_reason(snapshot: &Snapshot, policy: Option<&Policy>, reason: WaitReason, now: Timestamp) -> Option<String> {
     use WaitReason as Why;
     let name = policy.map_or("--hosts", Policy::resume_argument);
-    let fixed = match reason {
-        Why::Paused => return Some(lift_pause(snapshot, policy, now)),
-        Why::Halted => return Some(lift_halt(policy)),
-        Why::Failed => return Some(format!("fix the cause, then run `nodedrift resume {name}`")),
-        Why::AwaitingApproval => return Some(format!("run `nodedrift promote {name}` to approve this step")),
-        Why::NoPolicy => "select it with a DriftPolicy that has `action: Remediate`",
-        Why::Observing => "set the policy's `action` to Remediate",
-        Why::ReasonNotSelected => "add the reason to the policy's `rollout.reasons`, if it should be cured",
-        Why::InvalidPolicy => "correct the policy",
-        Why::WorkloadsUnhealthy => "bring the workload back to health; the rollout then goes on by itself",
-        Why::HealthCheckFailing => "see to what the query reports; the rollout goes on once it returns nothing",
-        Why::HealthCheckUnknown => "check that the controller has `--prometheus-url`, and that the server answers",
-        Why::InputMissing => "run `nodedrift doctor` to see what cannot be read",
-        Why::ClassNotReady => "check the status of the NodeClass",
-        Why::WouldNotCure => "change what the NodeClass would launch, or cure the node by hand",
-        Why::ImageDenied | Why::ImageNotPinned => "make the NodeClass and the policy's `checks.image` agree",
-        Why::AwaitingControlPlane => "upgrade the control plane, or turn the NodeClass back",
-        Why::Blocked => "remove what blocks it",
-        Why::DoNotDisrupt => "take karpenter.sh/do-not-disrupt off the Node once it may go",
-        Why::BudgetZero => "raise the NodePool's budget, or wait for its schedule to end",
-        Why::NotInitialized | Why::NodeNotReady => "find out why the Node does not become Ready",
-        Why::HandOffImpossible => "delete the NodeClaim yourself once it may go",
-        Why::NoAgent => "run `nodedrift agent` on the host",
-        Why::SelfManaged | Why::ManagedElsewhere => "upgrade the host with the tool that manages it",
-        Why::RepairDisabled => "turn on in-place repair, or repair the host by hand",
-        Why::ChangedOnHost => "put the file back on the host, and stop whatever changed it",
-        Why::CannotPrepare => {
-            "fix the cause on the host, where `nodedrift agent --check` shows it too; the agent tries again by itself"
-        }
-        Why::WindowClosed
-        | Why::AwaitingPolicy
-        | Why::MaxUnavailable
-        | Why::Canary
-        | Why::Step
-        | Why::Interval
-        | Why::OtherZone
-        | Why::CheckingPods
-        | Why::Preparing
-        | Why::StatusFull
-        | Why::ImageTooYoung
-        | Why::LeftToKarpenter
-        | Why::Leaving
-        | Why::Finishing => return None,
-    };
-    Some(fixed.to_owned())
+    match reason {
+        Why::Paused => Some(lift_pause(snapshot, policy, now)),
+        Why::Halted => Some(lift_halt(policy)),
+        Why::Failed => Some(format!("fix the cause, then run `nodedrift resume {name}`")),
+        Why::AwaitingApproval => Some(format!("run `nodedrift promote {name}` to approve this step")),
+        other => other.get_message().map(str::to_owned),
+    }
 }
 
 /// A node also waits for a policy that is not its own, if that selects it or gates its pool.

@@ -23,14 +23,17 @@ pub struct Tracked<'a> {
 
 #[derive(Debug, Serialize)]
 pub struct Entry {
+    /// Its name, which ends in a digest of the spec.
     pub revision: Text,
-    /// When it last came into force.
+    /// When it last came into force. For an edit that no controller saw, it is an estimate.
     pub at: Timestamp,
-    /// The field manager, if that could be told.
+    /// The field manager that made it, which is a tool and not a person. Null if Kubernetes left no trace of it.
     pub by: Option<Text>,
-    /// From the revision that was in force before it. Empty if that one is not kept.
+    /// Against the revision before it, each as `{field, from, to}`. Empty if that one is not kept.
     pub changes: Vec<FieldChange>,
+    /// How many were launched from it.
     pub nodes: usize,
+    /// Whether it is in force.
     pub current: bool,
 }
 

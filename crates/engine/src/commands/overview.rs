@@ -30,9 +30,12 @@ pub struct Overview<'a> {
     pub policy: &'a str,
     /// The reason of its `Progressing` condition, or empty before the controller has written one.
     pub state: &'a str,
+    /// The message of that condition.
     pub message: &'a str,
+    /// As in the policy's status.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub phase: Option<RolloutPhase>,
+    /// Each as `{pool, from, to, fields}`.
     pub changes: Vec<&'a Difference>,
     /// Who paused it and why.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -40,18 +43,29 @@ pub struct Overview<'a> {
     /// The nodes that run the change which has halted.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub halted_nodes: Vec<Named<'a>>,
+    /// `{reason, message, at, pool}`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub halt: Option<&'a Halt>,
+    /// `{number, of, done, wanted, awaitsApproval, approvedBy}`. A `number` above `of` means the nodes after the last
+    /// step.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub step: Option<Step<'a>>,
+    /// How many nodes are.
     pub done: usize,
     /// The nodes of this rollout: done, lost, in flight and waiting.
     pub total: usize,
+    /// Each as `{name, node, method, stage, since, successor, note, soak}`, where a `soak` is `{seconds, ends,
+    /// heldSince}`.
     pub in_flight: Vec<Flight<'a>>,
+    /// The nodes that go next, each as `{name, node}`.
     pub next: Vec<Named<'a>>,
+    /// How many nodes wait, by the reason.
     pub waiting: &'a BTreeMap<String, usize>,
+    /// Each as `{name, state, detail}`, where `state` is `Healthy`, `Recovering` or `Unhealthy`.
     pub workloads: Vec<Workload<'a>>,
+    /// Each as `{name, state, detail}`, where `state` is `Idle`, `Passing`, `Failing`, `Unknown` or `Invalid`.
     pub queries: &'a [QueryStatus],
+    /// An estimate, as text.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub time_left: Option<&'a str>,
     /// What somebody has to do for it to go on.

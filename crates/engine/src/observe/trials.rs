@@ -12,7 +12,9 @@ pub const PREFIX: &str = "nodedrift-try-";
 
 /// The label alone could have been copied to a real object, which would then be neither protected nor spared.
 pub fn is_of_trial(meta: &Meta) -> bool {
-    meta.name.starts_with(PREFIX) && meta.labels.has(names::TRIAL) && !meta.labels.has(karpenter::POOL)
+    meta.name.starts_with(PREFIX)
+        && meta.labels.has(names::TRIAL)
+        && meta.labels.get(karpenter::POOL).is_none_or(str::is_empty)
 }
 
 #[derive(Clone, Debug, Default)]

@@ -8,6 +8,7 @@
 mod admit;
 mod after;
 mod change;
+mod conditions;
 pub(crate) mod cure;
 pub mod effects;
 mod fleet;

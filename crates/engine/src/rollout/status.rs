@@ -13,6 +13,7 @@ use nodedrift_api::{
 
 use super::{
     change::lifted_by,
+    conditions::{Kind, Why},
     cure::replace::{OWN_PACE, hold_refusal},
     fleet::{Fleet, Scope},
     phase::{Run, phase},
@@ -63,22 +64,22 @@ pub(super) fn summarize(run: Run, waits: &Waits) -> (DriftPolicyStatus, Option<W
     let halted =
         status.rollout.halt.as_ref().map(|halt| ("True", &*halt.reason, with_damage(fleet, &status.rollout, halt)));
     let states = [
-        ("InSync", in_sync(&status)),
-        ("Progressing", with_karpenters_share(progressing(scope, &status, waits), &status)),
-        ("Halted", halted.unwrap_or(("False", "NotHalted", String::new()))),
+        (Kind::InSync, in_sync(&status)),
+        (Kind::Progressing, with_karpenters_share(progressing(scope, &status, waits), &status)),
+        (Kind::Halted, halted.unwrap_or(("False", Why::NotHalted.into(), String::new()))),
         (
-            "Paused",
-            scope
-                .pause
-                .as_ref()
-                .map_or(("False", "NotPaused", String::new()), |it| ("True", "Paused", it.detail.to_string())),
+            Kind::Paused,
+            scope.pause.as_ref().map_or(("False", Why::NotPaused.into(), String::new()), |it| {
+                ("True", WaitReason::Paused.name(), it.detail.to_string())
+            }),
         ),
-        ("Valid", valid(scope)),
-        ("Gated", gated(fleet, scope)),
-        ("Writable", writable(fleet, scope)),
+        (Kind::Valid, valid(scope)),
+        (Kind::Gated, gated(fleet, scope)),
+        (Kind::Writable, writable(fleet, scope)),
     ];
     let now = Time(Timestamp::from_second(fleet.now.as_second()).unwrap_or(fleet.now));
     let conditions = states.into_iter().map(|(kind, (state, reason, message))| {
+        let kind: &str = kind.into();
         let old = policy.condition(kind).filter(|old| old.status == state);
         Condition {
             type_: kind.to_owned(),
@@ -91,7 +92,7 @@ pub(super) fn summarize(run: Run, waits: &Waits) -> (DriftPolicyStatus, Option<W
     });
     status.conditions = conditions.collect();
 
-    let was_paused = policy.condition("Paused").is_some_and(|old| old.status == "True");
+    let was_paused = policy.condition(Kind::Paused.into()).is_some_and(|old| old.status == "True");
     let is_resumed = status.rollout.resumed != scope.stored.resumed;
     events.extend(match &scope.pause {
         _ if policy.is_implicit() => None,
@@ -160,11 +161,13 @@ fn with_damage(fleet: &Fleet, ledger: &Ledger, halt: &Halt) -> String {
 fn in_sync(status: &DriftPolicyStatus) -> State {
     let DriftPolicyStatus { total, drifted, unknown, in_progress, .. } = status;
     match (drifted, in_progress, unknown) {
-        (0, 0, _) if status.rollout.halt.is_some() => ("False", "Halted", "the rollout has halted".to_owned()),
-        (0, 0, 0) => ("True", "InSync", format!("all {total} claims are in sync")),
-        (0, 0, _) => ("Unknown", "VerdictsUnknown", format!("{unknown} of {total} claims are Unknown")),
-        (0, ..) => ("False", "Verifying", format!("{in_progress} nodes are still being verified")),
-        _ => ("False", "Drifted", format!("{drifted} of {total} claims are drifted")),
+        (0, 0, _) if status.rollout.halt.is_some() => {
+            ("False", WaitReason::Halted.name(), "the rollout has halted".to_owned())
+        }
+        (0, 0, 0) => ("True", Why::InSync.into(), format!("all {total} claims are in sync")),
+        (0, 0, _) => ("Unknown", Why::VerdictsUnknown.into(), format!("{unknown} of {total} claims are Unknown")),
+        (0, ..) => ("False", Why::Verifying.into(), format!("{in_progress} nodes are still being verified")),
+        _ => ("False", Why::Drifted.into(), format!("{drifted} of {total} claims are drifted")),
     }
 }
 
@@ -179,8 +182,8 @@ fn progressing(scope: &Scope, status: &DriftPolicyStatus, waits: &Waits) -> Stat
             let pause = pause.map(|pause| format!("; besides, {}", pause.detail)).unwrap_or_default();
             ("False", wait.reason.name(), format!("{}{pause}", wait.detail))
         }
-        _ if idle && scope.members.is_empty() => ("False", "Idle", "it governs no node".to_owned()),
-        _ if idle => ("False", "Idle", "nothing is drifted".to_owned()),
+        _ if idle && scope.members.is_empty() => ("False", Why::Idle.into(), "it governs no node".to_owned()),
+        _ if idle => ("False", Why::Idle.into(), "nothing is drifted".to_owned()),
         _ if status.in_progress > 0 || waits.values().any(|wait| wait.reason.is_next()) => {
             let notes = status
                 .rollout
@@ -194,11 +197,11 @@ fn progressing(scope: &Scope, status: &DriftPolicyStatus, waits: &Waits) -> Stat
                 status.in_progress,
                 waits.len()
             );
-            ("True", "RollingOut", counts + &notes.collect::<String>())
+            ("True", Why::RollingOut.into(), counts + &notes.collect::<String>())
         }
         _ => {
             let commonest = waits.values().max_by_key(|wait| wait.reason.count_in(status));
-            commonest.map_or(("False", "Waiting", String::new()), |wait| {
+            commonest.map_or(("False", Why::Waiting.into(), String::new()), |wait| {
                 ("False", wait.reason.name(), wait.detail.to_string())
             })
         }
@@ -209,11 +212,13 @@ fn valid(scope: &Scope) -> State {
     let lost: Vec<_> =
         scope.outranked.iter().map(|(older, claims)| format!("{claims} to DriftPolicy/{older}")).collect();
     match (&*scope.problems, &*lost) {
-        ([], []) => ("True", "Valid", String::new()),
-        ([], _) => {
-            ("True", "Outranked", format!("other policies govern claims that this one selects: {}", lost.join(", ")))
-        }
-        (problems, _) => ("False", "InvalidPolicy", problems.join("; ")),
+        ([], []) => ("True", Why::Valid.into(), String::new()),
+        ([], _) => (
+            "True",
+            Why::Outranked.into(),
+            format!("other policies govern claims that this one selects: {}", lost.join(", ")),
+        ),
+        (problems, _) => ("False", WaitReason::InvalidPolicy.name(), problems.join("; ")),
     }
 }
 
@@ -221,7 +226,7 @@ fn gated(fleet: &Fleet, scope: &Scope) -> State {
     const SCALE_UP: &str = "A pin, minAge or deny cannot stop Karpenter launching an image on scale-up.";
     if !scope.policy.gates() {
         let message = "Karpenter replaces the nodes that it finds drifted itself, whatever this policy says.";
-        return ("False", "GateOff", format!("{message} {SCALE_UP}"));
+        return ("False", Why::GateOff.into(), format!("{message} {SCALE_UP}"));
     }
     let is_ours = |pool: &&Pool| fleet.gate_keepers(&pool.meta.name).any(|keeper| keeper.is(scope));
     let (pools, fixed): (Vec<_>, Vec<_>) =
@@ -238,22 +243,34 @@ fn gated(fleet: &Fleet, scope: &Scope) -> State {
 
     if let Some(pool) = pools.iter().find(is_missing) {
         let cause = refusal(pool).map(|cause| format!(": {cause}")).unwrap_or_default();
-        ("False", "GateMissing", format!("NodePool/{} does not have the gate{cause}. {remedy}", pool.meta.name))
+        (
+            "False",
+            Why::GateMissing.into(),
+            format!("NodePool/{} does not have the gate{cause}. {remedy}", pool.meta.name),
+        )
     } else if let Some(cause) = unheld {
-        ("True", "GateCannotOpen", cause)
+        ("True", Why::GateCannotOpen.into(), cause)
     } else if let Some(pool) = pools.iter().find(|pool| is_contested(pool, fleet.now)) {
         let name = &pool.meta.name;
         (
             "True",
-            "GateContested",
+            Why::GateContested.into(),
             format!("another writer removed the gate of NodePool/{name}, and may again. {remedy}"),
         )
     } else if !fixed.is_empty() {
         let names: Vec<_> = fixed.iter().map(|pool| format!("NodePool/{}", pool.meta.name)).collect();
         let names = names.join(" and ");
-        ("True", "PoolNotEditable", format!("EKS allows no gate on {names}, so drifted Nodes there {meanwhile}"))
+        (
+            "True",
+            Why::PoolNotEditable.into(),
+            format!("EKS allows no gate on {names}, so drifted Nodes there {meanwhile}"),
+        )
     } else {
-        ("True", "GateInPlace", format!("This policy also binds the drift that Karpenter finds itself. {SCALE_UP}"))
+        (
+            "True",
+            Why::GateInPlace.into(),
+            format!("This policy also binds the drift that Karpenter finds itself. {SCALE_UP}"),
+        )
     }
 }
 
@@ -278,8 +295,8 @@ fn writable(fleet: &Fleet, scope: &Scope) -> State {
     }
     match refusals.find(|((target, _), _)| ours.contains(target)) {
         Some(((target, purpose), cause)) => {
-            ("False", "WriteRefused", format!("the {purpose} write to {target} does not go through: {cause}"))
+            ("False", Why::WriteRefused.into(), format!("the {purpose} write to {target} does not go through: {cause}"))
         }
-        None => ("True", "Writable", String::new()),
+        None => ("True", Why::Writable.into(), String::new()),
     }
 }

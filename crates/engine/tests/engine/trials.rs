@@ -8,9 +8,10 @@ use nodedrift_engine::{
         pods::needs_of,
         report::{Stop, Subject},
         room::Room,
+        secrets::Secrets,
         selections::Kind,
         soak::{Resident, Soak},
-        stages::{self, Progress},
+        stages::{self, Joining, Milestone, Progress},
         timing::Timing,
         workloads::{Declarations, Workloads},
     },
@@ -55,11 +56,11 @@ fn the_claim_has_the_pools_commonest_types_that_the_edit_allows_and_no_pool() {
     let snapshot = fleet(&[("m.big", "amd64"), ("m.mid", "amd64"), ("m.mid", "amd64"), ("g.mid", "arm64")]);
     let claim = |requirements: Value| {
         let spec = json!({"template": {"spec": {"requirements": requirements, "expireAfter": "720h"}}});
-        let mut launch = Launch::new(&snapshot, &"general".into(), &spec);
+        let mut launch = Launch::new(&snapshot, &"general".into(), &spec, None).unwrap();
         let needs = needs_of(
             &json!({"spec": {"containers": [{"resources": {"requests": {"cpu": "1500m", "memory": "1Ki"}}}]}}),
         );
-        launch.size_for(&[&needs], &[&needs, &needs]);
+        launch.size_for(&[&needs], &[(&needs, &[].into()), (&needs, &[].into())]);
         launch.claim("id", "name", "class", (TIMING, SignedDuration::from_mins(20)))
     };
     let amd = rule("kubernetes.io/arch", "In", &["amd64"]);
@@ -68,7 +69,7 @@ fn the_claim_has_the_pools_commonest_types_that_the_edit_allows_and_no_pool() {
     let made = claim(json!([amd, varied, team, tier]));
     assert_eq!(made["spec"]["requirements"], json!([amd, team, tier, rule(TYPE, "In", &["m.mid", "m.big"])]));
     let labels = json!({
-        "team": "b", "node-restriction.kubernetes.io/tier": "x", "nodedrift.dev/trial": "id",
+        "team": "b", "node-restriction.kubernetes.io/tier": "x", "nodedrift.dev/trial": "id", "karpenter.sh/nodepool": "",
         "node.kubernetes.io/exclude-from-external-load-balancers": "true",
     });
     assert_eq!(made["metadata"]["labels"], labels);
@@ -78,6 +79,42 @@ fn the_claim_has_the_pools_commonest_types_that_the_edit_allows_and_no_pool() {
     let made = claim(other.clone());
     assert_eq!(made["spec"]["requirements"], other);
     assert_eq!(made["spec"]["resources"]["requests"], json!({"cpu": "3000m", "memory": "2048"}));
+}
+
+#[test]
+fn the_claim_has_what_the_edit_adds_and_the_devices_that_its_pods_need() {
+    let snapshot = fleet(&[("m.mid", "amd64")]);
+    let launch = |requirements: Value, today| {
+        Launch::new(&snapshot, &"general".into(), &json!({"template": {"spec": {"requirements": requirements}}}), today)
+    };
+    let today = launch(json!([rule(TYPE, "In", &["m.mid", "c.mid"])]), None).unwrap();
+    let mut edit = launch(json!([rule(TYPE, "In", &["m.mid", "g.mid"])]), Some(&today)).unwrap();
+    let gpu = needs_of(&json!({"spec": {"containers": [{"resources": {"requests": {"nvidia.com/gpu": "4"}}}]}}));
+    edit.size_for(&[], &[(&gpu, &[].into())]);
+    let spec = edit.claim("id", "name", "class", (TIMING, TIMING.timeout))["spec"].take();
+    assert_eq!(spec["requirements"], json!([rule(TYPE, "In", &["g.mid"])]));
+    assert_eq!(spec["resources"]["requests"]["nvidia.com/gpu"], "1");
+
+    let unquoted = launch(json!([{"key": "cpu", "operator": "Gt", "values": [2]}]), None).unwrap_err();
+    assert!(unquoted.starts_with("spec.template.spec.requirements: invalid type: integer"), "{unquoted}");
+}
+
+#[test]
+fn a_launch_that_keeps_failing_is_a_fault_unless_it_lacks_capacity_and_its_message_shows_no_secret() {
+    let secrets = Secrets(vec!["#!/bin/sh\njoin the cluster --token=hunter2hunter2".to_owned()]);
+    let message = r#"cannot parse "sh\njoin the cluster --token=hunter2hu...""#;
+    let hidden = r#"cannot parse "sh\njoin the (hidden) --token=(hidden)...""#;
+    for (reason, expected) in [
+        ("LaunchFailed", Subject::Node.fault(format!("after 3m, no machine is launched: {hidden}"))),
+        ("ZonalAllocationFailure", Subject::Node.unknown(format!("no capacity: {hidden}"))),
+    ] {
+        let launched = json!({"type": "Launched", "status": "Unknown", "reason": reason, "message": message});
+        let claim: Claim = decode(&json!({"metadata": {}, "status": {"conditions": [launched]}}).to_string()).unwrap();
+        let mut joining = Joining::new(TIMING, &secrets, at(0));
+        let mut look = |second| joining.look(&Snapshot::default(), &claim, Milestone::Joined, at(second));
+        assert!(look(120).is_ok() && look(179).is_ok());
+        assert_eq!(look(180), Err(expected));
+    }
 }
 
 /// The labels of the copy of `web`, or why there is none.
@@ -105,6 +142,7 @@ fn a_copy_escapes_every_selector_but_a_network_policys() {
     let policy = |selector: Value| (Kind::NetworkPolicy, json!({"podSelector": selector}));
     let budget = |selector: Value| (Kind::PodDisruptionBudget, json!({"selector": selector}));
     let (front, both) = (json!({"tier": "front"}), json!({"app": "web", "tier": "front"}));
+    let peer = json!({"podSelector": by(json!({"app": "db"})), "ingress": [{"from": [{"podSelector": by(json!({"app": "web"}))}]}]});
     let always = "PodDisruptionBudget/web would select it, whatever labels it drops";
     for (others, expected) in [
         (vec![], r#"{"inject":"yes","tier":"front"}"#),
@@ -112,10 +150,8 @@ fn a_copy_escapes_every_selector_but_a_network_policys() {
         (vec![service(front.clone())], r#"{"inject":"yes"}"#),
         (vec![(Kind::ReplicaSet, json!({"selector": by(front.clone())}))], r#"{"inject":"yes"}"#),
         (vec![service(both), policy(by(front.clone()))], r#"{"inject":"yes","tier":"front"}"#),
-        (
-            vec![service(front.clone()), policy(by(front.clone()))],
-            "the labels that it must drop would free it from NetworkPolicy/web",
-        ),
+        (vec![service(front.clone()), policy(by(front.clone()))], "it must drop labels that NetworkPolicy/web goes by"),
+        (vec![(Kind::NetworkPolicy, peer)], "it must drop labels that NetworkPolicy/web goes by"),
         (vec![budget(json!({}))], always),
         (vec![budget(json!({"matchExpressions": [rule("app", "NotIn", &["web"])]}))], always),
     ] {
@@ -211,9 +247,12 @@ fn a_class_is_told_by_what_it_resolves_to_or_by_the_condition_that_fails() {
         ("SubnetsReady", "False", "none match"),
     ];
     let status = json!({"conditions": conditions.map(|(kind, status, message)| json!({"type": kind, "status": status, "message": message}))});
-    assert!(matches!(stages::class(&status, SignedDuration::from_secs(59), TIMING), Ok(Progress::Waiting(..))));
+    assert!(matches!(
+        stages::class(&status, SignedDuration::from_secs(59), TIMING, &Secrets::default()),
+        Ok(Progress::Waiting(..))
+    ));
     let fault = Subject::Class.fault("the class is not Ready after 1m: SubnetsReady: none match");
-    assert_eq!(stages::class(&status, SignedDuration::from_mins(1), TIMING), Err(fault));
+    assert_eq!(stages::class(&status, SignedDuration::from_mins(1), TIMING, &Secrets::default()), Err(fault));
 }
 
 #[test]

@@ -24,6 +24,8 @@ use crate::{
 #[derive(clap::Args)]
 #[command(after_help = "Removing a gate lets Karpenter replace the nodes that it holds, so look first.
 
+It also deletes nodedrift's revisions, ConfigMap and Leases, and the claims of hosts. It leaves a gate that your own manifest declares, and the cordon of a host that is not Ready. It refuses while the controller of any install runs.
+
 Examples:
   kubectl drift cleanup --dry-run
   kubectl drift cleanup")]

@@ -62,7 +62,11 @@ pub struct Controller {
 }
 
 #[derive(clap::Args)]
-#[command(after_help = "Example:\n  nodedrift agent --config /etc/nodedrift/agent.yaml --check")]
+#[command(
+    after_help = "Before a host is drained, and with --check, the agent checks the version, the running kubelet, its commands, the room on disk, the download's checksum, the settings and swap. It also has the new kubelet read the running one's flags and configuration. That cannot find what a kubelet learns only later, such as a container runtime that is too old: the rollback covers that.
+
+Example:\n  nodedrift agent --config /etc/nodedrift/agent.yaml --check"
+)]
 pub struct Agent {
     /// The agent's configuration
     #[arg(long, env = "NODEDRIFT_CONFIG", default_value = "/etc/nodedrift/agent.yaml", value_name = "FILE")]

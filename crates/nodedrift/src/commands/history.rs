@@ -22,10 +22,14 @@ use crate::{
 const CHANGES_SHOWN: usize = 3;
 
 #[derive(clap::Args)]
-#[command(after_help = "Examples:
+#[command(
+    after_help = "The last ten revisions are kept, and any older one that a node still runs. So are a policy's last ten rollouts.
+
+Examples:
   kubectl drift history aksnodeclass/default
   kubectl drift history nodepool/general -o json
-  kubectl drift history prod")]
+  kubectl drift history prod"
+)]
 pub struct Args {
     /// A NodeClass or a NodePool as KIND/NAME, or the name of a DriftPolicy
     #[arg(value_name = "KIND/NAME|POLICY")]

@@ -14,16 +14,26 @@ use crate::selection::node_name;
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Item<'a> {
+    /// The claim's.
     pub name: &'a str,
-    /// Empty where there is none, as is `node_pool`.
+    /// Empty if it has none.
     pub node: &'a str,
+    /// Empty if it has none.
     pub node_pool: &'a str,
+    /// The class's name.
     pub node_class: &'a str,
+    /// Its kind.
     pub node_class_kind: &'a str,
+    /// `Drifted`, `InSync` or `Unknown`.
     pub status: Status,
+    /// That of the first finding, or of what is missing.
     pub reason: &'a str,
+    /// Each difference, as `{reason, field, actual, expected}`. A value that is not set reads `absent`, and both sides
+    /// of a sensitive one `changed`. The entry then also has `actualAbsent`, `expectedAbsent` or `sensitive`.
     pub findings: &'a [Finding],
+    /// Each check that lacks an input, as `{check, reason, message}`.
     pub unknown: Vec<Remark<'a>>,
+    /// Each remark that does not count as drift, as `{check, message}`.
     pub advisories: Vec<Remark<'a>>,
 }
 
@@ -31,13 +41,22 @@ pub struct Item<'a> {
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct NodeItem<'a> {
+    /// The Node's.
     pub name: &'a str,
+    /// The nodes that it is compared with.
     pub group: &'a str,
+    /// `Drifted`, `InSync` or `Unknown`.
     pub status: Status,
+    /// That of the first finding, or of what is missing.
     pub reason: &'a str,
+    /// Each difference, as `{reason, field, actual, expected}`. A value that is not set reads `absent`, and both sides
+    /// of a sensitive one `changed`. The entry then also has `actualAbsent`, `expectedAbsent` or `sensitive`.
     pub findings: &'a [Finding],
+    /// Each check that lacks an input, as `{check, reason, message}`.
     pub unknown: Vec<Remark<'a>>,
+    /// Each remark that does not count as drift, as `{check, message}`.
     pub advisories: Vec<Remark<'a>>,
+    /// Whether Kubernetes does not support its kubelet beside this API server.
     outside_skew_policy: bool,
 }
 

@@ -2,7 +2,7 @@
 
 use std::{env, fs, path::PathBuf, thread, time::Duration};
 
-use serde_json::Value;
+use serde_json::{Value, json};
 use tokio::{
     sync::{Mutex, MutexGuard},
     time::{Instant, sleep},
@@ -73,6 +73,9 @@ impl Host {
         self.until(paths::NODES, NODE, |node| node["status"]["daemonEndpoints"]["kubeletEndpoint"]["Port"] == port)
             .await;
         self.runs("v1.33.4").await;
+        // The kubelet reports no address, since it refuses one on loopback.
+        let addresses = json!({"status": {"addresses": [{"type": "InternalIP", "address": "127.0.0.1"}]}});
+        self.cluster.patch(paths::NODES, &format!("{NODE}/status"), addresses).await;
     }
 
     /// Kills QEMU, so that the VM loses whatever it has not written to its disk, and boots it again.

@@ -1,7 +1,8 @@
 //! Which pools are tried, and the claim and the class that a trial node is launched from.
 //!
 //! The claim belongs to no pool. With the pool's label it would count against the pool's limits and budgets, and a
-//! temporary pool could launch nodes for production pods.
+//! temporary pool could launch nodes for production pods. Its label is there and empty: without one, Azure's provider
+//! holds up all of Karpenter's launches while it waits for the VM, and leaves that out of its list of machines.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -10,7 +11,7 @@ use nodedrift_api::{
     Claim, ClassRef, GroupKind, Labels, Requirement, Text,
     names::{self, karpenter, kubernetes},
 };
-use serde::Deserialize;
+use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::{Value, json};
 
 use super::timing::Timing;
@@ -73,7 +74,7 @@ pub struct Launch {
     pub taints: Vec<Taint>,
     template: Value,
     requirements: Vec<Requirement>,
-    /// Those that Karpenter would put on the claim, but for the pool's and the class's.
+    /// Those that Karpenter would put on the claim, but for the class's and the pool's name.
     labels: BTreeMap<String, String>,
     /// The commonest in the pool that the requirements allow. Left to itself, a provider takes the smallest there is.
     instance_types: Vec<String>,
@@ -82,10 +83,17 @@ pub struct Launch {
 }
 
 impl Launch {
-    pub fn new(snapshot: &Snapshot, pool: &Text, spec: &Value) -> Self {
+    /// `today` is the launch without the edit. With read-only access to pools, nothing has validated the spec.
+    pub fn new(snapshot: &Snapshot, pool: &Text, spec: &Value, today: Option<&Self>) -> Result<Self, String> {
+        fn read<T: DeserializeOwned + Default>(template: &Value, part: &str, field: &str) -> Result<T, String> {
+            let value = Option::deserialize(&template[part][field]);
+            value.map(Option::unwrap_or_default).map_err(|error| format!("spec.template.{part}.{field}: {error}"))
+        }
         let template = spec["template"].clone();
-        let requirements = Vec::<Requirement>::deserialize(&template["spec"]["requirements"]).unwrap_or_default();
-        let mut labels = BTreeMap::deserialize(&template["metadata"]["labels"]).unwrap_or_default();
+        let mut requirements: Vec<Requirement> = read(&template, "spec", "requirements")?;
+        today.into_iter().for_each(|today| narrow_to_news(&mut requirements, &today.requirements));
+        let mut labels: BTreeMap<String, String> = read(&template, "metadata", "labels")?;
+        labels.insert(karpenter::POOL.to_owned(), String::new());
         for rule in requirements.iter().filter(|rule| !requirement::is_providers(&rule.key)) {
             let rules = requirements.iter().filter(|other| other.key == rule.key);
             let in_use = claims_of(snapshot, pool).filter_map(|claim| claim.meta.labels.get(&rule.key));
@@ -95,27 +103,49 @@ impl Launch {
                 labels.entry(rule.key.clone()).or_insert_with(|| value.to_owned());
             }
         }
-        Self {
+        Ok(Self {
             pool: pool.clone(),
-            class: ClassRef::deserialize(&template["spec"]["nodeClassRef"]).unwrap_or_default(),
-            taints: Vec::deserialize(&template["spec"]["taints"]).unwrap_or_default(),
+            class: read(&template, "spec", "nodeClassRef")?,
+            taints: read(&template, "spec", "taints")?,
             instance_types: instance_types(claims_of(snapshot, pool), &requirements),
             requests: Value::Null,
             template,
             requirements,
             labels,
+        })
+    }
+
+    /// Where it has no type, makes sure of room for all the `daemons` and any one application. It also asks for one
+    /// application's devices, so that Karpenter waits for them before it calls the node initialized.
+    pub fn size_for(&mut self, daemons: &[&Needs], applications: &[(&Needs, &BTreeSet<String>)]) {
+        let thousandths = |resource| {
+            let of = |needs: &Needs| needs.request(resource).0 / 1_000_000;
+            daemons.iter().copied().map(of).sum::<i128>() + applications.iter().map(|it| of(it.0)).max().unwrap_or(0)
+        };
+        let types = &self.instance_types;
+        if types.is_empty() {
+            self.requests = json!({"cpu": format!("{}m", thousandths("cpu")), "memory": (thousandths("memory") / 1_000).to_string()});
+        }
+        let is_at_home = |runs_on: &BTreeSet<String>| types.is_empty() || types.iter().any(|it| runs_on.contains(it));
+        let resources = applications.iter().filter(|(_, runs_on)| is_at_home(runs_on)).flat_map(|it| it.0.resources());
+        if let Some(device) = resources.into_iter().find(|resource| resource.contains('/')) {
+            self.requests[device] = "1".into();
         }
     }
 
-    /// Makes sure of room for all the DaemonSets and any one application.
-    pub fn size_for(&mut self, daemons: &[&Needs], applications: &[&Needs]) {
-        let thousandths = |resource| {
-            let of = |needs: &&Needs| needs.request(resource).0 / 1_000_000;
-            daemons.iter().map(of).sum::<i128>() + applications.iter().map(of).max().unwrap_or(0)
-        };
-        if self.instance_types.is_empty() {
-            self.requests = json!({"cpu": format!("{}m", thousandths("cpu")), "memory": (thousandths("memory") / 1_000).to_string()});
-        }
+    /// The same, on this type of machine if it is one of those that it may have.
+    #[must_use]
+    pub fn on(&self, instance_type: Option<&str>) -> Self {
+        let same = self.instance_types.iter().find(|ours| Some(ours.as_str()) == instance_type);
+        Self { instance_types: same.map_or(self.instance_types.clone(), |it| vec![it.clone()]), ..self.clone() }
+    }
+
+    /// Whether it keeps a pod off a node that `today` would let it on.
+    pub fn shuts_out(&self, today: &Self, needs: &Needs, labels: &Labels) -> bool {
+        let shared =
+            labels.iter().filter(|(key, _)| !self.labels.contains_key(*key) && !today.labels.contains_key(*key));
+        let todays = shared.chain(today.labels.iter().map(|(key, value)| (&**key, &**value))).collect();
+        needs.accepts(&today.in_pool(&todays), &today.taints) && !needs.accepts(&self.in_pool(labels), &self.taints)
     }
 
     /// What it may pay for.
@@ -177,6 +207,24 @@ impl Launch {
 fn is_about_machines(rule: &Requirement) -> bool {
     requirement::is_providers(&rule.key)
         && ![kubernetes::ZONE, karpenter::CAPACITY_TYPE].contains(&requirement::key(rule))
+}
+
+/// Where the edit allows machines that the pool could not launch before, those are the ones to try.
+fn narrow_to_news(requirements: &mut [Requirement], today: &[Requirement]) {
+    for rule in requirements.iter_mut().filter(|rule| rule.operator == "In" && is_about_machines(rule)) {
+        let earlier = today.iter().filter(|old| requirement::key(old) == requirement::key(rule));
+        let is_new = |value: &&String| earlier.clone().any(|old| requirement::holds(old, Some(value)) == Some(false));
+        let news: Vec<_> = rule.values.iter().filter(is_new).cloned().collect();
+        if !news.is_empty() {
+            return rule.values = news;
+        }
+    }
+}
+
+/// One node cannot stand for another architecture.
+pub fn untried_architectures(snapshot: &Snapshot, pool: &str, tried: &Labels) -> BTreeSet<String> {
+    let in_use = claims_of(snapshot, pool).filter_map(|claim| snapshot.label(claim, kubernetes::ARCH));
+    in_use.filter(|other| tried.get(kubernetes::ARCH).is_some_and(|tried| tried != *other)).map(str::to_owned).collect()
 }
 
 fn instance_types<'a>(claims: impl Iterator<Item = &'a Claim>, requirements: &[Requirement]) -> Vec<String> {

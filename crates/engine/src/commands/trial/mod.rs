@@ -7,6 +7,7 @@ pub mod launch;
 pub mod pods;
 pub mod report;
 pub mod room;
+pub mod secrets;
 pub mod selections;
 pub mod soak;
 pub mod stages;

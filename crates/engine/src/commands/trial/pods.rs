@@ -73,32 +73,51 @@ impl Site {
 }
 
 /// A pod that tolerates every taint is stopped by no cordon. But the scheduler and Karpenter both keep it from a node
-/// where another pod refuses its company, whether or not that one runs. Only a DaemonSet's pods have the label.
-pub fn fence(site: &Site) -> Value {
-    let size = json!({"cpu": "10m", "memory": "32Mi"});
-    let restricted = json!({
-        "allowPrivilegeEscalation": false, "capabilities": {"drop": ["ALL"]}, "readOnlyRootFilesystem": true,
-        "runAsNonRoot": true, "runAsUser": 65535, "seccompProfile": {"type": "RuntimeDefault"},
-    });
-    let container = json!({
-        "name": "fence", "image": "registry.k8s.io/pause:3.10",
-        "resources": {"requests": size, "limits": size}, "securityContext": restricted,
-    });
-    let spec = json!({
-        "containers": [container], "tolerations": [{"operator": "Exists"}],
-        "automountServiceAccountToken": false, "terminationGracePeriodSeconds": 0,
-    });
-    let mut pod = site.pod(&format!("{}-fence", site.claim.name), &json!({"spec": spec}));
-    pod["metadata"]["labels"][names::COMPONENT] = FENCE.into();
-    pod["spec"]["affinity"]["podAntiAffinity"]["requiredDuringSchedulingIgnoredDuringExecution"] = json!([{
-        "labelSelector": {"matchExpressions": [{"key": "pod-template-generation", "operator": "DoesNotExist"}]},
-        "namespaceSelector": {}, "topologyKey": "kubernetes.io/hostname",
-    }]);
-    pod
+/// where another pod refuses its company, whether or not that one runs.
+#[derive(Clone, Debug, Default)]
+pub struct Fence {
+    pub namespace: String,
+    pub image: String,
+    /// So that nothing preempts it, where the namespace allows that.
+    pub priority_class: Option<&'static str>,
+    /// The namespace and the selector of each DaemonSet that is kept off too.
+    pub daemon_sets: Vec<(Text, Value)>,
 }
 
-/// Its value of [`names::COMPONENT`].
-pub const FENCE: &str = "fence";
+impl Fence {
+    /// Its value of [`names::COMPONENT`].
+    pub const COMPONENT: &str = "fence";
+
+    pub fn pod(&self, site: &Site) -> Value {
+        let size = json!({"cpu": "10m", "memory": "32Mi"});
+        let restricted = json!({
+            "allowPrivilegeEscalation": false, "capabilities": {"drop": ["ALL"]}, "readOnlyRootFilesystem": true,
+            "runAsNonRoot": true, "runAsUser": 65535, "seccompProfile": {"type": "RuntimeDefault"},
+        });
+        let container = json!({
+            "name": "fence", "image": self.image,
+            "resources": {"requests": size, "limits": size}, "securityContext": restricted,
+        });
+        let spec = json!({
+            "containers": [container], "tolerations": [{"operator": "Exists"}], "priorityClassName": self.priority_class,
+            "automountServiceAccountToken": false, "terminationGracePeriodSeconds": 0,
+        });
+        let mut pod = site.pod(&format!("{}-fence", site.claim.name), &json!({"spec": spec}));
+        pod["metadata"]["labels"][names::COMPONENT] = Self::COMPONENT.into();
+        // Only a DaemonSet's pods have this label.
+        let applications =
+            json!({"matchExpressions": [{"key": "pod-template-generation", "operator": "DoesNotExist"}]});
+        let applications = json!({"labelSelector": applications, "namespaceSelector": {}});
+        let daemons =
+            self.daemon_sets.iter().map(|(namespace, pods)| json!({"labelSelector": pods, "namespaces": [namespace]}));
+        let mut terms: Vec<_> = daemons.chain([applications]).collect();
+        for term in &mut terms {
+            term["topologyKey"] = "kubernetes.io/hostname".into();
+        }
+        pod["spec"]["affinity"]["podAntiAffinity"]["requiredDuringSchedulingIgnoredDuringExecution"] = terms.into();
+        pod
+    }
+}
 
 pub fn labels_of(object: &Value) -> Labels {
     Labels::deserialize(&object["metadata"]["labels"]).unwrap_or_default()

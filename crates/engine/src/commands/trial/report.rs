@@ -21,6 +21,8 @@ pub enum Subject {
     Setup,
     Class,
     Node,
+    /// Whether the node takes the workloads that one like it runs today.
+    Scheduling,
     DaemonSet(String),
     Copy(String),
     Probe(String),
@@ -33,6 +35,7 @@ impl fmt::Display for Subject {
             Self::Setup => f.write_str("setup"),
             Self::Class => f.write_str("class"),
             Self::Node => f.write_str("node"),
+            Self::Scheduling => f.write_str("scheduling"),
             Self::DaemonSet(_) => f.write_str("daemonsets"),
             Self::Copy(_) => f.write_str("copies"),
             Self::Probe(name) => write!(f, "probe/{name}"),
@@ -98,10 +101,13 @@ impl Stop {
 
 #[derive(Clone, Debug, Serialize)]
 pub struct Check {
+    /// `setup`, `class`, `node`, `scheduling`, `daemonsets`, `copies` or `probe/NAME`.
     pub name: String,
+    /// `Passed`, `Failed` or `Inconclusive`.
     pub result: Outcome,
+    /// What was seen.
     pub message: String,
-    /// The end of a failed probe's.
+    /// The last lines of a failed probe's log.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub log: Vec<String>,
 }
@@ -110,11 +116,16 @@ pub struct Check {
 #[derive(Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Item {
+    /// Its name.
     pub pool: String,
+    /// The worst of its checks.
     pub result: Outcome,
+    /// Those that came to an end.
     pub checks: Vec<Check>,
+    /// The workloads that did not run, each as `{workload, reason}`.
     #[serde(serialize_with = "as_list")]
     pub left_out: LeftOut,
+    /// What else is worth knowing, such as what is still being deleted.
     pub notes: Vec<String>,
 }
 

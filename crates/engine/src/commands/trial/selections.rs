@@ -50,9 +50,12 @@ struct Selection {
     balances: bool,
 }
 
-/// By namespace.
 #[derive(Debug, Default)]
-pub struct Selections(BTreeMap<Text, Vec<Selection>>);
+pub struct Selections {
+    by_namespace: BTreeMap<Text, Vec<Selection>>,
+    /// The pods that NetworkPolicies let through, each with its namespace, or with none if it may be in another.
+    peers: Vec<(Option<Text>, Selection)>,
+}
 
 fn selector(value: &Value) -> Option<Selector> {
     Selector::new(LabelSelector::deserialize(value).ok()?).ok()
@@ -78,11 +81,22 @@ impl Selections {
         let is_local = spec["internalTrafficPolicy"] == "Local" && spec["type"] == "ClusterIP";
         let balances = kind == Kind::Service && spec["clusterIP"] != "None" && !is_local;
         let selection = selector.map(|selector| Selection { kind, name: metadata.name.clone(), selector, balances });
-        self.0.entry(metadata.namespace.clone()).or_default().extend(selection);
+        self.by_namespace.entry(metadata.namespace.clone()).or_default().extend(selection);
+
+        let list = |value: &'_ Value| value.as_array().cloned().unwrap_or_default();
+        for peer in list(&spec["ingress"]).iter().flat_map(|rule| list(&rule["from"])) {
+            let namespace = peer["namespaceSelector"].is_null().then(|| metadata.namespace.clone());
+            let selection = |selector| Selection { kind, name: metadata.name.clone(), selector, balances: false };
+            self.peers.extend(self::selector(&peer["podSelector"]).map(|it| (namespace, selection(it))));
+        }
     }
 
     fn of<'a>(&'a self, namespace: &str, labels: &'a Labels) -> impl Iterator<Item = &'a Selection> + Clone + use<'a> {
-        self.0.get(&namespace.into()).into_iter().flatten().filter(|selection| selection.selector.matches(labels))
+        self.by_namespace
+            .get(&namespace.into())
+            .into_iter()
+            .flatten()
+            .filter(|selection| selection.selector.matches(labels))
     }
 
     /// Fails if anything but a NetworkPolicy selects such a pod.
@@ -98,8 +112,10 @@ impl Selections {
     /// The labels that a copy of the pod template can keep.
     pub(super) fn escape(&self, namespace: &str, template: &Value) -> Result<Labels, String> {
         let labels = labels_of(template);
-        let (policies, others): (Vec<_>, Vec<_>) =
+        let (mut policies, others): (Vec<_>, Vec<_>) =
             self.of(namespace, &labels).partition(|selection| selection.kind == Kind::NetworkPolicy);
+        let peers = self.peers.iter().filter(|(only, _)| only.as_deref().is_none_or(|only| only == namespace));
+        policies.extend(peers.map(|(_, peer)| peer).filter(|peer| peer.selector.matches(&labels)));
         let spreading: Vec<_> = spreading(&template["spec"]).collect();
         let selectors = others.iter().map(|other| &other.selector).chain(&spreading);
         let selected: BTreeSet<_> = selectors.flat_map(Selector::wanted_keys).collect();
@@ -113,9 +129,7 @@ impl Selections {
         let bare: Labels = without(&|key| selected.contains(key));
         self.check(namespace, &bare).map_err(|cause| format!("{cause}, whatever labels it drops"))?;
         match policies.iter().find(|policy| !policy.selector.matches(&bare)) {
-            Some(policy) => {
-                Err(format!("the labels that it must drop would free it from NetworkPolicy/{}", policy.name))
-            }
+            Some(policy) => Err(format!("it must drop labels that NetworkPolicy/{} goes by", policy.name)),
             None => Ok(bare),
         }
     }

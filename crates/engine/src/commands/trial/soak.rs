@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, sync::Arc};
 
 use jiff::{SignedDuration, Timestamp};
-use nodedrift_api::{Claim, Condition, Node, Pod, Text};
+use nodedrift_api::{Claim, Condition, Labels, Node, Pod, Text};
 use serde::Deserialize;
 use serde_json::Value;
 
@@ -23,18 +23,18 @@ use crate::{
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Arrival {
     ByItself,
-    /// It selects the pool or the class by name.
+    /// It selects the pool or the class by name, or is fenced out.
     AsCopy,
     /// It would not run on such a node of the pool either.
     Never,
 }
 
-pub fn arrival(daemon_set: &Workload, node: &Node, launch: &Launch) -> Arrival {
+pub fn arrival(daemon_set: &Workload, labels: &Labels, launch: &Launch) -> Arrival {
     let accepts = |labels| daemon_set.needs.accepts(labels, &launch.taints) && !daemon_set.needs.names_nodes();
-    match (accepts(&launch.in_pool(&node.meta.labels)), accepts(&node.meta.labels)) {
+    match (accepts(&launch.in_pool(labels)), accepts(labels)) {
         (false, _) => Arrival::Never,
-        (true, true) => Arrival::ByItself,
-        (true, false) => Arrival::AsCopy,
+        (true, true) if !daemon_set.is_fenced_out() => Arrival::ByItself,
+        (true, _) => Arrival::AsCopy,
     }
 }
 

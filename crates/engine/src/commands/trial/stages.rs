@@ -10,6 +10,7 @@ use serde_json::Value;
 
 use super::{
     report::{Stop, Subject},
+    secrets::Secrets,
     timing::Timing,
 };
 use crate::{
@@ -28,11 +29,14 @@ pub enum Progress {
     Waiting(Subject, String),
 }
 
-fn said(condition: &Condition) -> &str {
-    if condition.message.is_empty() { &condition.reason } else { &condition.message }
+/// Providers have no common word for it.
+const NO_CAPACITY: [&str; 5] = ["Capacity", "Quota", "Allocation", "NotAvailable", "LimitExceeded"];
+
+fn said(condition: &Condition, secrets: &Secrets) -> String {
+    if condition.message.is_empty() { condition.reason.to_string() } else { secrets.hide(&condition.message) }
 }
 
-pub fn class(status: &Value, waited: SignedDuration, timing: Timing) -> Result<Progress, Stop> {
+pub fn class(status: &Value, waited: SignedDuration, timing: Timing, secrets: &Secrets) -> Result<Progress, Stop> {
     let conditions = Vec::<Condition>::deserialize(&status["conditions"]).unwrap_or_default();
     let ready = conditions.iter().find(|condition| &*condition.kind == "Ready");
     let is_refused = ready.is_some_and(|ready| &*ready.status == "False");
@@ -44,7 +48,8 @@ pub fn class(status: &Value, waited: SignedDuration, timing: Timing) -> Result<P
     // `Ready` only lists the others, and one that is Unknown mostly waits for one that is False.
     let unmet = conditions.iter().filter(|condition| !condition.is_true());
     let cause = unmet.min_by_key(|condition| (&*condition.status != "False", &*condition.kind == "Ready"));
-    let cause = cause.map_or("the provider says nothing of it".to_owned(), |it| format!("{}: {}", it.kind, said(it)));
+    let cause =
+        cause.map_or("the provider says nothing of it".to_owned(), |it| format!("{}: {}", it.kind, said(it, secrets)));
     Err(Subject::Class.fault(format!("the class is not Ready after {}: {cause}", human(waited))))
 }
 
@@ -78,46 +83,67 @@ pub enum Milestone {
     Initialized,
 }
 
-pub fn node(
-    snapshot: &Snapshot,
-    claim: &Claim,
-    milestone: Milestone,
-    (waited, timing, now): (SignedDuration, Timing, Timestamp),
-) -> Result<Progress, Stop> {
-    let node = snapshot.node_of(claim);
-    let is_reached = match milestone {
-        Milestone::Joined => true,
-        Milestone::Registered => claim.is(karpenter::REGISTERED),
-        Milestone::Initialized => claim.is(karpenter::INITIALIZED),
-    };
-    let why = |kind| claim.condition(kind).filter(|it| !it.is_true() && &*it.reason != UNSEEN).map(said);
-    let (state, patience) = match node {
-        Some(_) if is_reached => return Ok(Progress::Done),
-        Some(node) => {
-            let why = why(karpenter::REGISTERED).or(why(karpenter::INITIALIZED));
-            let pods = snapshot.pods.on(&node.meta.name).iter().filter(|pod| pod.is_daemon());
-            let worst = pods.filter_map(|pod| Some((Symptom::of(pod, now)?, pod))).max_by_key(|(symptom, _)| *symptom);
-            let causes = why.map(str::to_owned).into_iter().chain(worst.map(|(symptom, pod)| symptom.describe(pod)));
-            let causes = causes.map(|cause| format!("; {cause}"));
-            (
-                [format!("Node {} is not initialized", node.meta.name)].into_iter().chain(causes).collect(),
-                timing.to_join(),
-            )
-        }
-        None if claim.is_launched() => ("the machine has not joined the cluster".to_owned(), timing.to_join()),
-        None => match why(karpenter::LAUNCHED) {
-            Some(error) => (format!("no machine is launched: {error}"), timing.for_errors()),
-            None if waited < timing.to_join() => ("no machine is launched yet".to_owned(), timing.to_join()),
-            None => {
+/// A node on its way to those.
+pub struct Joining<'a> {
+    timing: Timing,
+    secrets: &'a Secrets,
+    pub began: Timestamp,
+    /// Since when the provider has reported an error.
+    erring: Option<Timestamp>,
+}
+
+impl<'a> Joining<'a> {
+    pub fn new(timing: Timing, secrets: &'a Secrets, now: Timestamp) -> Self {
+        Self { timing, secrets, began: now, erring: None }
+    }
+
+    pub fn look(
+        &mut self,
+        snapshot: &Snapshot,
+        claim: &Claim,
+        milestone: Milestone,
+        now: Timestamp,
+    ) -> Result<Progress, Stop> {
+        let is_reached = match milestone {
+            Milestone::Joined => true,
+            Milestone::Registered => claim.is(karpenter::REGISTERED),
+            Milestone::Initialized => claim.is(karpenter::INITIALIZED),
+        };
+        let unmet = |kind| claim.condition(kind).filter(|it| !it.is_true() && &*it.reason != UNSEEN);
+        let waited = now.duration_since(self.began);
+        let mut is_over = waited >= self.timing.to_join();
+        let state = match (snapshot.node_of(claim), unmet(karpenter::LAUNCHED)) {
+            (Some(_), _) if is_reached => return Ok(Progress::Done),
+            (Some(node), _) => {
+                let why =
+                    unmet(karpenter::REGISTERED).or(unmet(karpenter::INITIALIZED)).map(|it| said(it, self.secrets));
+                let pods =
+                    snapshot.pods.on(&node.meta.name).iter().filter(|pod| pod.is_daemon() && !pod.node_name.is_empty());
+                let worst =
+                    pods.filter_map(|pod| Some((Symptom::of(pod, now)?, pod))).max_by_key(|(symptom, _)| *symptom);
+                let causes = why.into_iter().chain(worst.map(|(symptom, pod)| symptom.describe(pod)));
+                let state = format!("Node {} is not initialized", node.meta.name);
+                [state].into_iter().chain(causes).collect::<Vec<_>>().join("; ")
+            }
+            _ if claim.is_launched() => "the machine has not joined the cluster".to_owned(),
+            (None, Some(error)) => {
+                is_over |= now >= *self.erring.get_or_insert(now) + self.timing.for_errors();
+                if is_over && NO_CAPACITY.iter().any(|word| error.reason.contains(word)) {
+                    return Err(Subject::Node.unknown(format!("no capacity: {}", said(error, self.secrets))));
+                }
+                format!("no machine is launched: {}", said(error, self.secrets))
+            }
+            (None, None) if is_over => {
                 let cause = format!("Karpenter has not acted on the NodeClaim in {}; is it running?", human(waited));
                 return Err(Subject::Node.unknown(cause));
             }
-        },
-    };
-    if waited < patience {
-        return Ok(Progress::Waiting(Subject::Node, state));
+            (None, None) => "no machine is launched yet".to_owned(),
+        };
+        if is_over {
+            return Err(Subject::Node.fault(format!("after {}, {state}", human(waited))));
+        }
+        Ok(Progress::Waiting(Subject::Node, state))
     }
-    Err(Subject::Node.fault(format!("after {}, {state}", human(waited))))
 }
 
 pub fn joined(snapshot: &Snapshot, claim: &Claim, waited: SignedDuration) -> String {

@@ -1,9 +1,16 @@
 //! Which of a pool's workloads may run on its trial node, and why the others may not.
 
-use std::{cmp::Reverse, collections::BTreeMap, sync::Arc};
+use std::{
+    cmp::Reverse,
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 use jiff::Timestamp;
-use nodedrift_api::{Meta, Pod, Text, names};
+use nodedrift_api::{
+    Meta, Pod, Text,
+    names::{self, kubernetes::INSTANCE_TYPE},
+};
 use serde_json::{Value, json};
 
 use super::{
@@ -15,7 +22,7 @@ use super::{
 use crate::{
     observe::{Snapshot, pods::workload_of},
     rollout::symptom::OldSide,
-    value::Needs,
+    value::{Needs, Taint},
 };
 
 /// A volume of any other kind may hold data that outlives the pod.
@@ -54,6 +61,9 @@ pub struct Workload {
     pub copy: Result<Value, String>,
     /// A Service that sends requests to its pods.
     pub service: Option<Text>,
+    pub selector: Value,
+    /// The instance types that it runs on in the pool.
+    pub runs_on: BTreeSet<String>,
 }
 
 #[derive(Debug, Default)]
@@ -87,14 +97,18 @@ impl Workloads {
         for (title, _) in daemon_sets {
             in_pool.entry(title.clone()).or_default();
         }
+        let types =
+            claims_of(snapshot, pool).filter_map(|it| Some((&it.node_name, it.meta.labels.get(INSTANCE_TYPE)?)));
+        let types: BTreeMap<_, _> = types.collect();
         let mut in_pool: Vec<_> = in_pool.into_iter().collect();
         in_pool.sort_by_key(|(_, pods)| Reverse(pods.len()));
         for (title, pods) in in_pool {
+            let runs_on = pods.iter().filter_map(|pod| types.get(&pod.node_name)).map(|it| (*it).to_owned()).collect();
             let today = OldSide::of(pods.into_iter(), timing.patience(), now);
             let refusal = match declared.controllers.get(&title) {
                 None => "only a Deployment declares that one more pod is fine".to_owned(),
                 Some(_) if today.is_unwell() && today.well.is_empty() => "it is unwell on today's nodes".to_owned(),
-                Some((kind, object)) => match Workload::new(&title, *kind, object, &declared.selections) {
+                Some((kind, object)) => match Workload::new(&title, *kind, object, &declared.selections, runs_on) {
                     workload if *kind == Kind::DaemonSet => {
                         found.daemon_sets.push(workload);
                         continue;
@@ -118,7 +132,13 @@ impl Workloads {
 }
 
 impl Workload {
-    fn new(title: &str, kind: Kind, object: &Declared, selections: &Selections) -> Self {
+    /// Whether a DaemonSet's own pod is kept off the node, since it would get requests there, and a copy runs instead.
+    /// One that tolerates every taint is there before the fence is.
+    pub fn is_fenced_out(&self) -> bool {
+        self.service.is_some() && !self.needs.tolerates(&Taint::new(names::TRIAL, ""))
+    }
+
+    fn new(title: &str, kind: Kind, object: &Declared, selections: &Selections, runs_on: BTreeSet<String>) -> Self {
         let (Meta { namespace, name, .. }, template) = (&object.metadata, &object.spec["template"]);
         let copy =
             refusal(kind, object).map_or_else(|| selections.escape(namespace, template), |it| Err(it.to_owned()));
@@ -128,6 +148,8 @@ impl Workload {
             name: name.clone(),
             needs: needs_of(template),
             service: selections.balancer(namespace, &labels_of(template)),
+            selector: object.spec["selector"].clone(),
+            runs_on,
             copy: copy.map(|labels| {
                 let mut template = template.clone();
                 template["metadata"]["labels"] = json!(labels.to_map());

@@ -15,43 +15,64 @@ const SCHEME: &str = "v1";
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
 #[serde(remote = "Self", rename_all = "camelCase", deny_unknown_fields)]
 pub struct Profile {
+    /// The API group of the class. It is required.
     pub group: String,
+    /// Its kind, which is required too.
     pub kind: String,
+    /// Edits at or below these paths are not `NodeClassDrift`. It is for a field that another check compares with the
+    /// machine, or that the provider changes in place.
     #[serde(default)]
     pub ignore: Vec<FieldPath>,
+    /// Each gives a value to a top-level field that is absent. With `{field: amiFamily, from:
+    /// "amiSelectorTerms[0].alias", before: "@"}`, the alias `al2023@latest` implies `amiFamily: al2023`.
     #[serde(default)]
     pub implied: Vec<Implied>,
-    /// Ignored fields that the provider compares with the machine, other than those named as selectors are.
+    /// Ignored paths that the provider compares with the machine, so that `plan` says "may drift". A top-level field
+    /// whose name ends in `Selector` or `SelectorTerms` need not be listed.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub provider_resolves: Vec<FieldPath>,
+    /// By path, the value that the provider's code uses when the field is absent, so that spelling it out is no edit. A
+    /// default in the CRD comes first.
     #[serde(default, skip_serializing_if = "Defaults::is_empty")]
     pub defaults: Defaults,
+    /// Each gives the top-level `field` the default `value`, while the path `when` has one of the values in `is`.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub conditional_defaults: Vec<ConditionalDefault>,
+    /// Lists in which neither the order nor a repeated item matters.
     #[serde(default)]
     pub sets: Vec<FieldPath>,
+    /// Values that are compared as amounts, so that `1Gi` equals `1024Mi`.
     #[serde(default)]
     pub quantities: Vec<FieldPath>,
+    /// Likewise, so that `1s` equals `1000ms`.
     #[serde(default)]
     pub durations: Vec<FieldPath>,
+    /// Strings that are compared without regard to case.
     #[serde(default)]
     pub case_blind: Vec<FieldPath>,
+    /// Strings at or below these paths are hidden, even if they look harmless.
     #[serde(default)]
     pub sensitive: Vec<FieldPath>,
-    /// Strings here are known to be harmless, whatever they look like.
+    /// Strings at or below these paths are shown. `labels` shows every label but one that is named like a credential,
+    /// and `labels.*` shows them all.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub harmless: Vec<FieldPath>,
+    /// Fields that name a Secret. `explain` then points out that an edit of the Secret is not found.
     #[serde(default)]
     pub secret_refs: Vec<FieldPath>,
+    /// Where the provider keeps its own hash of the class.
     #[serde(default)]
     pub provider_hash: Option<ProviderHashRule>,
+    /// Where the class names its version of Kubernetes.
     #[serde(default)]
     pub kubernetes_version: VersionRule,
+    /// Where it names its image.
     #[serde(default)]
     pub image: ImageRule,
     /// The provider looks up the image at each launch, and its published list may be this far behind.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub image_list_lag_seconds: Option<u32>,
+    /// A built-in check of the running machine: `HetznerServer` or `HostKubelet`.
     #[serde(default)]
     pub live: Option<Live>,
 }
@@ -68,7 +89,9 @@ pub struct Implied {
 #[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct ProviderHashRule {
+    /// It holds the hash, on the class and on each claim.
     pub annotation: String,
+    /// It holds the version of the hash function.
     pub version_annotation: String,
     /// Fields that the provider does not hash, so that editing them explains no change of its hash.
     #[serde(default)]
@@ -76,7 +99,7 @@ pub struct ProviderHashRule {
     /// These rules have been compared with the provider's own, so that what they foresee is certain.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub exact: bool,
-    /// Fields that are no pointers in the provider's code, so that an empty one hashes like none.
+    /// At these paths an empty object hashes like none.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub empty_is_absent: Vec<FieldPath>,
     /// What else the provider hashes, in words, for when its hash moves with no edit.

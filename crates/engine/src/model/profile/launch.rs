@@ -9,8 +9,9 @@ use crate::value::FieldPath;
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
 #[serde(default, rename_all = "camelCase", deny_unknown_fields)]
 pub struct VersionRule {
+    /// Where the class names the kubelet's version, which is then expected instead of the API server's.
     pub pin: Option<FieldPath>,
-    /// Where the class says which version it launches. From the object's root.
+    /// Where, from the object's root, it says which version a new node would get.
     pub launches: Option<FieldPath>,
     /// The kubelet comes with the image, so only a new image brings a new one.
     pub from_image: bool,
@@ -19,11 +20,15 @@ pub struct VersionRule {
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct ImageRule {
+    /// The form of an ID: `Text`, `Azure`, `AMI` or `Number`. An ID of another form makes the check Unknown.
     pub format: ImageFormat,
+    /// Where the class names the version to run.
     pub pin: Option<FieldPath>,
+    /// Where it names an Azure image definition.
     pub gallery: Option<FieldPath>,
+    /// Where the provider lists the images that it would launch.
     pub published: Option<PublishedRule>,
-    /// How `rollback` pins an image that the provider chose.
+    /// How `rollback` pins an image that the provider chose: `AmiTerms`, `AksVersions` or `GceTerms`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub selector: Option<ImageSelector>,
 }
@@ -65,8 +70,9 @@ pub enum ImageFormat {
 #[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct PublishedRule {
-    /// From the object's root.
+    /// The list's path, from the object's root.
     pub list: FieldPath,
+    /// The path of each entry's ID.
     pub id: FieldPath,
     /// The type of the condition that says that the list is current.
     #[serde(default)]
@@ -74,6 +80,8 @@ pub struct PublishedRule {
     /// Only the first entry that fits a node is right for it.
     #[serde(default)]
     pub first_fit: bool,
+    /// Each ties a field of an entry to a label of the node, as `{field: architecture, label: kubernetes.io/arch,
+    /// values: {x86: amd64}}` does.
     #[serde(default, rename = "match")]
     pub matches: Vec<MatchRule>,
 }

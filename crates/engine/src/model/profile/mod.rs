@@ -1,4 +1,4 @@
-//! Profiles: what we know about a kind of class, as data. docs/profiles.md describes the format.
+//! Profiles: what we know about a kind of class, as data. The reference is made from the comments here.
 
 mod defaults;
 mod definition;

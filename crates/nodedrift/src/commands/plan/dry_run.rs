@@ -107,7 +107,7 @@ fn complaint(error: &Error, secrets: &[String]) -> String {
 }
 
 /// The message with the secrets left out, however the server escaped or cut them.
-pub fn without(message: &str, secrets: &[String]) -> String {
+fn without(message: &str, secrets: &[String]) -> String {
     const LONG_ENOUGH_TO_TELL: usize = 6;
     let is_verbatim = |secret: &&String| {
         secret.len() <= 40 && secret.chars().all(|c| (c.is_ascii_graphic() || c == ' ') && !r#""\<>&"#.contains(c))

@@ -32,7 +32,7 @@ use nodedrift_engine::{
 };
 
 use self::report::Report;
-pub use self::{dry_run::without, files::Files, remarks::Remarks};
+pub use self::{files::Files, remarks::Remarks};
 use crate::{
     connection::Connection,
     manifests::{self, Input},
@@ -44,6 +44,10 @@ use crate::{
 #[command(group = clap::ArgGroup::new("edit").required(true).multiple(true).args(["filename", "kubernetes_version"]))]
 #[command(
     after_help = "Changes nothing. Exits like kubectl diff: 0 if no node would newly drift, 1 if one would or may drift, would be deleted, released from a gate or outside the skew policy, 2 on an error or if nothing was read.
+
+Tools differ over a field that is in the cluster and not in your file. Without --server-side, each tool that has applied the object is tried, and a node \"may drift\" if only some would drift it. Conflicts are taken to be forced. For kubectl apply give --server-side=false, for Helm 3 add --field-manager helm to that, and for Helm 4, Flux or Argo CD give --server-side --field-manager NAME. With read-only access the CRD's defaults are filled in, and its validation is not run.
+
+Files are YAML or JSON, in UTF-8 or in UTF-16 with a byte order mark, and objects of other kinds are skipped. A file may have 32 MiB, one object 1.5 MiB, and all classes, pools and policies 8 MiB.
 
 Examples:
   kubectl drift plan -f nodeclass.yaml

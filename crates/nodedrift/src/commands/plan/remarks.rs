@@ -4,8 +4,9 @@ use serde::Serialize;
 
 #[derive(Default, Serialize)]
 pub struct Remarks {
-    /// Signs that the input is not what will be applied, or not all of it.
+    /// Signs that the input is not all that will be applied, or cannot roll out yet.
     pub warnings: Vec<String>,
+    /// What else is worth knowing, and what was not checked.
     pub notes: Vec<String>,
 }
 

@@ -19,15 +19,25 @@ use crate::{
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Report<'a> {
-    /// The nodes whose findings would change, as they would then be.
+    /// The claims whose findings would change, as `status` would then list them. Each also has `effect`
+    /// (`NewlyDrifted`, `Cured` or `StillDrifted`), the findings that are `added` and `removed`, and `pods`, unless
+    /// those cannot be listed.
     pub items: Vec<Changed<'a, Item<'a>>>,
-    /// The same for Nodes with no claim.
+    /// The same for Nodes with no claim, under `--kubernetes-version`.
     pub nodes: Vec<Changed<'a, NodeItem<'a>>>,
+    /// The nodes that this version would no longer support, each as `{node, kubeletVersion, message}`.
     pub outside_skew_policy: Vec<Unsupported<'a>>,
+    /// The claims that may end up otherwise than `items` says, each as `{name, node, nodePool, pods, effect, doubts}`.
+    /// The effect is `MayDrift`, `MayBeCured` or `MayDiffer`, and a doubt is a finding with a `cause`.
     pub uncertain: Vec<Uncertain<'a>>,
+    /// Each as `{name, node, nodePool, pods, cause}`. The cause is `Pruned`, `Recreated` for a pool that each sync
+    /// makes anew, or `Surplus` for a static pool that shrinks.
     pub deleted: Vec<Deleted<'a>>,
+    /// The claims that are drifted already, and would no longer be held back, each as `{name, node, nodePool, pods}`.
     pub released: Vec<Node<'a>>,
+    /// Likewise, those of a pool that would consolidate more.
     pub consolidatable: Vec<Node<'a>>,
+    /// What each policy concerned would do, as text.
     pub policies: &'a [String],
     #[serde(flatten)]
     pub remarks: Remarks,

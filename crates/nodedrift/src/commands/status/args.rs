@@ -7,6 +7,12 @@ use crate::selection::Selection;
 #[derive(clap::Args)]
 #[command(after_help = "Needs only read access, and also works where neither nodedrift nor Karpenter is installed.
 
+It runs the controller's checks itself, but calls no cloud and no Prometheus: for those it repeats what the controller recorded. Where nodedrift was never installed, it finds an edit only through Karpenter's hashes, and cannot name the field. In `a -> b`, a is what the node has. -o name lists only claims.
+
+A Node with no claim is compared with the API server and with its group: its AKS, EKS, GKE, kOps, eksctl or Cluster API pool, or else `control-plane` or `workers`. An older image than its group's is drift on AKS and EKS. An older system, kernel or runtime, and an image of over 90 days, are only remarks.
+
+With several contexts, it shows those that can be read, and exits with 1 if one cannot.
+
 Examples:
   kubectl drift status
   kubectl drift status --watch

@@ -19,12 +19,15 @@ use crate::output::{Item, NodeItem};
 #[derive(Default, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Document<'a> {
-    /// The claims.
+    /// Every chosen claim that is launched. One that is being deleted is listed only if it is drifted.
     pub items: Vec<Row<'a>>,
-    /// The Nodes that have no claim.
+    /// The chosen Nodes that have no claim.
     pub nodes: Vec<NodeRow<'a>>,
+    /// How many virtual Nodes were left out.
     pub virtual_nodes: usize,
+    /// One for each policy that is shown.
     pub rollouts: Vec<Rollout<'a>>,
+    /// With several contexts, each cluster that could not be read, as `{context, message}`.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub errors: Vec<Failure<'a>>,
 }
@@ -38,6 +41,7 @@ pub struct Failure<'a> {
 
 #[derive(Serialize)]
 pub struct Rollout<'a> {
+    /// Only with several contexts.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub context: Option<&'a str>,
     #[serde(flatten)]
@@ -46,6 +50,7 @@ pub struct Rollout<'a> {
 
 #[derive(Serialize)]
 pub struct NodeRow<'a> {
+    /// Only with several contexts.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub context: Option<&'a str>,
     #[serde(flatten)]
@@ -54,16 +59,18 @@ pub struct NodeRow<'a> {
 
 #[derive(Serialize)]
 pub struct Row<'a> {
+    /// Only with several contexts.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub context: Option<&'a str>,
     #[serde(skip)]
     pub claim: &'a Claim,
     #[serde(flatten)]
     pub item: Item<'a>,
-    /// Only a drifted node has one.
+    /// Only if it is drifted. Its `state` is `InProgress` with a `stage`, `Waiting` with a `reason` and a `message`,
+    /// `Next` or `Unknown`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub cure: Option<Cure<'a>>,
-    /// It was launched from a change that has halted.
+    /// True if it was launched from a change that has halted, and otherwise absent.
     #[serde(rename = "haltedChange", skip_serializing_if = "std::ops::Not::not")]
     pub runs_halted_change: bool,
 }

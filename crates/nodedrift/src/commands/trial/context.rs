@@ -66,7 +66,7 @@ impl<'a> Context<'a> {
 
     /// Where there is no terminal, each new state is a line.
     pub fn say(&self, state: &str) {
-        let state = output::clean(&self.setup.hide(state));
+        let state = output::clean(state);
         if self.line.is_hidden() && self.line.message() != state {
             output::tell(&format_args!("{} {state}\n", self.line.prefix()));
         }

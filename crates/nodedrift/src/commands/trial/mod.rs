@@ -1,11 +1,12 @@
 //! `try`: proves an edit on one throwaway node for each pool, with the user's own rights and no controller.
 //!
-//! [`setup`] works out and rehearses each trial, [`course`] runs it on a [`machine`], and [`teardown`] removes it.
+//! [`setup`] works out and rehearses each trial, [`course`] runs it on a [`machine`] with its [`residents`], and [`teardown`] removes it.
 
 mod context;
 mod course;
 mod machine;
 mod render;
+mod residents;
 mod setup;
 mod teardown;
 
@@ -25,7 +26,11 @@ use nodedrift_engine::{
     value::parse_duration,
 };
 
-use self::{context::Context, render::Report, setup::Setup};
+use self::{
+    context::Context,
+    render::Report,
+    setup::{Setup, Wishes},
+};
 use super::plan::{self, Files, Remarks};
 use crate::{
     connection::Connection,
@@ -61,6 +66,9 @@ pub struct Args {
     /// When Karpenter ends the machines, even if this command is killed
     #[arg(long, default_value = "30m", value_parser = parse_duration)]
     timeout: SignedDuration,
+    /// Any image that your policies allow, for the pod that keeps production off the node. It need not run
+    #[arg(long, default_value = "registry.k8s.io/pause:3.10", value_name = "IMAGE")]
+    fence_image: String,
     /// Leave the node and its pods until the timeout, to look into them
     #[arg(long)]
     keep: bool,
@@ -100,7 +108,8 @@ pub async fn run(args: Args, connection: &Connection) -> Result<ExitCode> {
     drop(preview);
     remarks.warnings.iter().for_each(|warning| output::warning(warning));
 
-    let setups = setup::all(&mut session, &proposal, &pools, (&probes, timing)).await?;
+    let setups =
+        setup::all(&mut session, &proposal, &pools, &Wishes { probes, timing, fence_image: args.fence_image }).await?;
     let ready = setups.iter().filter(|setup| setup.refusal.is_none()).count();
     if ready > 0 {
         output::tell(&render::offer(&setups, timing));

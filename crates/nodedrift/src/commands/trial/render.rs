@@ -27,7 +27,7 @@ pub fn offer(setups: &[Setup], timing: Timing) -> Page {
             line(format!("{}/{}, a copy of the edited class", edit.kind.kind, setup.name()));
         }
         line(format!("NodeClaim/{}, of {}", setup.name(), edit.launch.machines()));
-        line(format!("a pod in {} that keeps production pods off that node", setup.fence_namespace));
+        line(format!("a pod in {} that keeps production pods off that node", setup.fence.namespace));
         if !workloads.applications.is_empty() {
             line(format!("a copy of each that fits: {}", some_of(workloads.applications.iter().map(|it| &*it.title))));
         }
@@ -35,10 +35,7 @@ pub fn offer(setups: &[Setup], timing: Timing) -> Page {
         if let Some(today) = &setup.today {
             line(format!("if something fails, a node of today's spec, of {}", today.launch.machines()));
         }
-        for (title, service) in workloads.daemons().filter_map(|it| Some((&it.title, it.service.as_ref()?))) {
-            let note = format!("{title} runs there as on any node, and Service/{service} may send it requests");
-            page.line(&[(YELLOW, "note: "), (PLAIN, &note)]);
-        }
+        setup.notes().iter().for_each(|note| page.line(&[(YELLOW, "note: "), (PLAIN, note)]));
     }
     page.text(&format!(
         "Karpenter ends the machines within {}, even if this command is killed.",

@@ -10,17 +10,18 @@ use k8s_openapi::api::{
 };
 use kube::{api::ListParams, core::ApiResource};
 use nodedrift_api::{ClassRef, GroupKind, Meta, Text};
-use nodedrift_cluster::{Objects, Served, discover, reads, resources};
+use nodedrift_cluster::{Error, Objects, Served, discover, reads, resources};
 use nodedrift_engine::{
     commands::{
         preview::Proposal,
         trial::{
             launch::{self, Launch, edited},
-            pods::{self, Probe, Site, labels_of, needs_of},
+            pods::{Fence, Probe, Site, labels_of, needs_of},
             report::{Check, Item, worst},
+            secrets::Secrets,
             selections::{Kind, Selections},
             timing::Timing,
-            workloads::{Declarations, Workloads},
+            workloads::{Declarations, Workload, Workloads},
         },
     },
     model::spec::sensitive_strings,
@@ -28,7 +29,7 @@ use nodedrift_engine::{
 };
 use serde_json::Value;
 
-use crate::{commands::plan::without, session::Session};
+use crate::session::Session;
 
 /// A pool and its class, with the edit or without.
 pub struct Side {
@@ -39,7 +40,13 @@ pub struct Side {
     pub class_status: Value,
     /// The cluster has no such class, so a node needs a copy.
     pub is_class_edited: bool,
-    secrets: Vec<String>,
+}
+
+/// What the flags ask of each trial.
+pub struct Wishes {
+    pub probes: Vec<Probe>,
+    pub timing: Timing,
+    pub fence_image: String,
 }
 
 pub struct Setup {
@@ -51,18 +58,14 @@ pub struct Setup {
     pub today: Option<Side>,
     pub workloads: Workloads,
     pub probes: Vec<Probe>,
-    pub fence_namespace: String,
+    pub fence: Fence,
+    pub secrets: Secrets,
     /// Why it cannot begin.
     pub refusal: Option<String>,
 }
 
 /// One for each pool.
-pub async fn all(
-    session: &mut Session,
-    proposal: &Proposal,
-    pools: &[Text],
-    (probes, timing): (&[Probe], Timing),
-) -> Result<Vec<Setup>> {
+pub async fn all(session: &mut Session, proposal: &Proposal, pools: &[Text], wishes: &Wishes) -> Result<Vec<Setup>> {
     if pools.is_empty() {
         return Ok(Vec::new());
     }
@@ -73,9 +76,9 @@ pub async fn all(
     }
     let (session, declared) = (&*session, declared?);
     let setups = pools.iter().map(async |pool| {
-        let mut setup = Setup::new(session, proposal, pool, &declared, (probes, timing)).await?;
-        let refusal = setup.rehearse(session, &declared.selections, timing).await.err();
-        setup.refusal = refusal.map(|error| setup.hide(&format!("{error:#}")));
+        let mut setup = Setup::new(session, proposal, pool, &declared, wishes).await?;
+        let refusal = setup.rehearse(session, &declared.selections, wishes.timing).await.err();
+        setup.refusal = refusal.map(|error| format!("{error:#}"));
         Ok(setup)
     });
     try_join_all(setups).await
@@ -114,8 +117,7 @@ async fn live(session: &Session, resource: &ApiResource, object: &ClassRef) -> R
 }
 
 impl Side {
-    async fn read(session: &Session, proposal: &Proposal, pool: &Text, spec: &Value) -> Result<Self> {
-        let launch = Launch::new(session.snapshot(), pool, spec);
+    async fn read(session: &Session, proposal: &Proposal, launch: Launch, secrets: &mut Secrets) -> Result<Self> {
         let kind = launch.class.group_kind();
         let Served { resource, schema, .. } = match session.index.served.get(&kind) {
             Some(served) => served.clone(),
@@ -125,8 +127,8 @@ impl Side {
         };
         let (mut class, edit) = (live(session, &resource, &launch.class).await?, edited(proposal, &launch.class));
         let class_spec = edit.cloned().unwrap_or_else(|| class["spec"].take());
+        secrets.0.extend(sensitive_strings(&class_spec, session.snapshot().profiles.get(&kind), &schema));
         Ok(Self {
-            secrets: sensitive_strings(&class_spec, session.snapshot().profiles.get(&kind), &schema),
             class_status: class["status"].take(),
             is_class_edited: edit.is_some(),
             kind: resource,
@@ -146,23 +148,41 @@ impl Setup {
         proposal: &Proposal,
         pool: &Text,
         declared: &Declarations,
-        (probes, timing): (&[Probe], Timing),
+        wishes: &Wishes,
     ) -> Result<Self> {
         let object = GroupKind::pool().named(pool);
         let spec = live(session, &resources::pools(), &object).await?["spec"].take();
-        let mut edit = Side::read(session, proposal, pool, edited(proposal, &object).unwrap_or(&spec)).await?;
-        let mut today = None;
+        let launch =
+            |spec, today| Launch::new(session.snapshot(), pool, spec, today).map_err(|it| anyhow!("{object}: {it}"));
+        let (mut today, mut secrets) = (None, Secrets::default());
         if !spec.is_null() {
-            today = Some(Side::read(session, &Proposal::default(), pool, &spec).await?);
+            today = Some(Side::read(session, &Proposal::default(), launch(&spec, None)?, &mut secrets).await?);
         }
-        let workloads = Workloads::of(session.snapshot(), pool, declared, timing, Timestamp::now());
+        let edit = launch(edited(proposal, &object).unwrap_or(&spec), today.as_ref().map(|today| &today.launch))?;
+        let mut edit = Side::read(session, proposal, edit, &mut secrets).await?;
+
+        let Wishes { probes, timing, fence_image } = wishes;
+        let workloads = Workloads::of(session.snapshot(), pool, declared, *timing, Timestamp::now());
         let daemons: Vec<_> =
             workloads.daemons().map(|it| &it.needs).chain(probes.iter().map(|it| &it.needs)).collect();
-        let applications: Vec<_> = workloads.applications.iter().map(|it| &it.needs).collect();
+        let applications: Vec<_> = workloads.applications.iter().map(|it| (&it.needs, &it.runs_on)).collect();
         today.iter_mut().chain([&mut edit]).for_each(|side| side.launch.size_for(&daemons, &applications));
+        let fenced = workloads.daemon_sets.iter().filter(|daemon_set| daemon_set.is_fenced_out());
+        let daemon_sets =
+            fenced.map(|daemon_set| (daemon_set.namespace.clone(), daemon_set.selector.clone())).collect();
+        let fence = Fence { image: fence_image.clone(), daemon_sets, ..Fence::default() };
         let trial = std::iter::repeat_with(|| fastrand::digit(36)).take(6).collect();
-        let (probes, fence_namespace) = (probes.to_vec(), String::new());
-        Ok(Self { pool: pool.clone(), trial, edit, today, workloads, probes, fence_namespace, refusal: None })
+        Ok(Self {
+            pool: pool.clone(),
+            trial,
+            edit,
+            today,
+            workloads,
+            probes: probes.clone(),
+            fence,
+            secrets,
+            refusal: None,
+        })
     }
 
     /// Of the edit's claim, and of the copy of its class.
@@ -176,14 +196,20 @@ impl Setup {
         kinds
     }
 
-    /// A provider's or a webhook's message may quote the class.
-    pub fn hide(&self, message: &str) -> String {
-        self.today.iter().chain([&self.edit]).fold(message.to_owned(), |message, side| without(&message, &side.secrets))
-    }
-
     pub fn item(&self, checks: Vec<Check>) -> Item {
         let (result, left_out) = (worst(checks.iter().map(|check| check.result)), self.workloads.left_out.clone());
-        Item { pool: self.pool.to_string(), result, checks, left_out, notes: Vec::new() }
+        Item { pool: self.pool.to_string(), result, checks, left_out, notes: self.notes() }
+    }
+
+    pub fn notes(&self) -> Vec<String> {
+        let exposed = self.workloads.daemons().filter(|daemon_set| !daemon_set.is_fenced_out());
+        let notes = exposed.filter_map(|Workload { title, service, .. }| {
+            Some(format!(
+                "{title} tolerates every taint, so Service/{} may send requests to the node",
+                service.as_ref()?
+            ))
+        });
+        notes.collect()
     }
 
     /// Fails with what would stop the trial, or keep us from removing it. It also finds the fence a namespace.
@@ -203,7 +229,9 @@ impl Setup {
 
         if self.edit.is_class_edited {
             let copy = self.edit.class_copy(&self.trial, &name);
-            Objects::new(client, class, None).rehearse(&copy).await.context("a copy of the class is refused")?;
+            let refusal =
+                |error: Error| anyhow!("a copy of the class is refused: {}", self.secrets.hide(&error.to_string()));
+            Objects::new(client, class, None).rehearse(&copy).await.map_err(refusal)?;
         }
         let claim = self.edit.launch.claim(&self.trial, &name, &name, (timing, timing.to_work()));
         let claim = Objects::new(client, &claims, None).rehearse(&claim).await.context("the NodeClaim is refused")?;
@@ -225,13 +253,15 @@ impl Setup {
             probe.needs = needs_of(&rehearsal.await.with_context(|| format!("probe {} cannot run", probe.name))?);
         }
         let mut refusals = Vec::new();
-        for namespace in session.namespace.as_deref().into_iter().chain([client.default_namespace(), "kube-system"]) {
-            match admits(namespace, &pods::fence(&site)).await {
-                Ok(_) => {
-                    namespace.clone_into(&mut self.fence_namespace);
-                    return Ok(());
+        for priority_class in [Some("system-node-critical"), None] {
+            refusals.clear();
+            for namespace in session.namespace.as_deref().into_iter().chain([client.default_namespace(), "kube-system"])
+            {
+                (self.fence.namespace, self.fence.priority_class) = (namespace.to_owned(), priority_class);
+                match admits(namespace, &self.fence.pod(&site)).await {
+                    Ok(_) => return Ok(()),
+                    Err(error) => refusals.push(format!("in {namespace}, {error}")),
                 }
-                Err(error) => refusals.push(format!("in {namespace}, {error}")),
             }
         }
         bail!("no namespace takes the pod that keeps production off the node: {}", refusals.join("; "))

@@ -11,7 +11,7 @@ use kube::{
 use nodedrift_api::{Meta, names};
 use nodedrift_cluster::{Objects, reads, resources};
 use nodedrift_engine::{
-    commands::trial::{pods::FENCE, selections::Declared},
+    commands::trial::{pods::Fence, selections::Declared},
     observe::trials::is_of_trial,
 };
 use tokio::time::{Instant, sleep};
@@ -46,7 +46,7 @@ pub async fn remove(client: &Client, classes: &[ApiResource], trial: Option<&str
     // The machines come first, whatever else fails: they cost money.
     let machines = sweep.delete(&claims, &gently, |_| true).await?;
     sweep.delete(&resources::jobs(), &gently, |_| true).await?;
-    sweep.delete(&pods, &gently, |pod| pod.labels.get(names::COMPONENT) != Some(FENCE)).await?;
+    sweep.delete(&pods, &gently, |pod| pod.labels.get(names::COMPONENT) != Some(Fence::COMPONENT)).await?;
     sweep.wait(&claims, &machines, FOR_MACHINES).await?;
     // No kubelet is left to confirm their end.
     sweep.delete(&pods, &gently.clone().grace_period(0), |_| true).await?;
