@@ -75,8 +75,8 @@ fuzz: ## Fuzz the parsers for DURATION seconds; needs a C++ compiler
 		cargo run --locked --target host-tuple -p nodedrift-engine --example fuzz --features fuzz,libfuzzer-sys/link_libfuzzer -- \
 		-max_total_time=$(or $(DURATION),300) -dict=tests/fuzz/words.dict -artifact_prefix=$(TARGET)/ $(TARGET)/corpus
 
-test-karpenter: build ## Run the rollout tests against the real Karpenter that KARPENTER_BIN names
-	$(call with_karpenter,cargo test $(CARGO_FLAGS) --offline --test e2e -- $(or $(TESTS),rollout::))
+test-karpenter: build ## Run the tests of rollouts and trials against the real Karpenter that KARPENTER_BIN names
+	$(call with_karpenter,cargo test $(CARGO_FLAGS) --offline --test e2e -- $(or $(TESTS),rollout:: trial:: --skip vm::))
 
 test-host: ## Run the chart and the agent in a VM; RELEASED names a binary of 0.1.0
 	@hack/vm.sh >/dev/null

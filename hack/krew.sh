@@ -28,6 +28,8 @@ spec:
     which nodes an edit of a Karpenter NodePool or NodeClass would disturb.
     With the nodedrift controller, it also follows and steers their replacement.
   caveats: |
+    Messages call this command nodedrift. To have it under that name too:
+      ln -s kubectl-drift "\${KREW_ROOT:-\$HOME/.krew}/bin/nodedrift"
     To have kubectl complete this plugin's commands and your nodes' names:
       ln -s kubectl-drift "\${KREW_ROOT:-\$HOME/.krew}/bin/kubectl_complete-drift"
   platforms:

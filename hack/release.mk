@@ -1,4 +1,4 @@
-# The steps of .github/workflows/release.yaml, in order. docs/releasing.md describes them.
+# The steps of .github/workflows/release.yaml, in order. docs/contributing/releasing.md describes them.
 #
 # What names the release comes from GitHub's variables. Recipes read those as shell variables, so that they stay text.
 

@@ -1,4 +1,4 @@
-# Publishes the release of a tag. The steps are in hack/release.mk, and docs/releasing.md describes them.
+# Publishes the release of a tag. The steps are in hack/release.mk, and docs/contributing/releasing.md describes them.
 name: Release
 
 on:

@@ -8,7 +8,7 @@ metadata:
   labels:
     app.kubernetes.io/instance: nodedrift
     app.kubernetes.io/name: nodedrift
-    app.kubernetes.io/version: 0.2.0
+    app.kubernetes.io/version: 0.3.0
 spec:
   maxUnavailable: 1
   unhealthyPodEvictionPolicy: AlwaysAllow
@@ -25,7 +25,7 @@ metadata:
   labels:
     app.kubernetes.io/name: nodedrift
     app.kubernetes.io/instance: "nodedrift"
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
 ---
 # The controller fills it. It is made here so that the controller needs no right to create Secrets.
 apiVersion: v1
@@ -36,7 +36,7 @@ metadata:
   labels:
     app.kubernetes.io/name: nodedrift
     app.kubernetes.io/instance: "nodedrift"
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
@@ -45,7 +45,7 @@ metadata:
   labels:
     app.kubernetes.io/instance: nodedrift
     app.kubernetes.io/name: nodedrift
-    app.kubernetes.io/version: 0.2.0
+    app.kubernetes.io/version: 0.3.0
 rules:
   - apiGroups: [karpenter.sh]
     resources: [nodeclaims, nodepools]
@@ -120,7 +120,7 @@ metadata:
   labels:
     app.kubernetes.io/instance: nodedrift
     app.kubernetes.io/name: nodedrift
-    app.kubernetes.io/version: 0.2.0
+    app.kubernetes.io/version: 0.3.0
 rules:
   # Claims are created and deleted only for adopted hosts; the admission guard holds us to that.
   - apiGroups: [karpenter.sh]
@@ -211,7 +211,7 @@ metadata:
   labels:
     app.kubernetes.io/instance: nodedrift
     app.kubernetes.io/name: nodedrift
-    app.kubernetes.io/version: 0.2.0
+    app.kubernetes.io/version: 0.3.0
 roleRef:
   apiGroup: rbac.authorization.k8s.io
   kind: ClusterRole
@@ -229,7 +229,7 @@ metadata:
   labels:
     app.kubernetes.io/instance: nodedrift
     app.kubernetes.io/name: nodedrift
-    app.kubernetes.io/version: 0.2.0
+    app.kubernetes.io/version: 0.3.0
 rules:
   - apiGroups: [apps]
     resources: [controllerrevisions]
@@ -243,7 +243,7 @@ metadata:
   labels:
     app.kubernetes.io/instance: nodedrift
     app.kubernetes.io/name: nodedrift
-    app.kubernetes.io/version: 0.2.0
+    app.kubernetes.io/version: 0.3.0
 rules:
   - apiGroups: [apps]
     resources: [controllerrevisions]
@@ -276,7 +276,7 @@ metadata:
   labels:
     app.kubernetes.io/instance: nodedrift
     app.kubernetes.io/name: nodedrift
-    app.kubernetes.io/version: 0.2.0
+    app.kubernetes.io/version: 0.3.0
 rules:
   # Karpenter's Events about nodes and claims, which have no namespace of their own.
   - apiGroups: [""]
@@ -300,7 +300,7 @@ metadata:
   labels:
     app.kubernetes.io/instance: nodedrift
     app.kubernetes.io/name: nodedrift
-    app.kubernetes.io/version: 0.2.0
+    app.kubernetes.io/version: 0.3.0
 roleRef:
   apiGroup: rbac.authorization.k8s.io
   kind: Role
@@ -318,7 +318,7 @@ metadata:
   labels:
     app.kubernetes.io/instance: nodedrift
     app.kubernetes.io/name: nodedrift
-    app.kubernetes.io/version: 0.2.0
+    app.kubernetes.io/version: 0.3.0
 roleRef:
   apiGroup: rbac.authorization.k8s.io
   kind: Role
@@ -336,7 +336,7 @@ metadata:
   labels:
     app.kubernetes.io/instance: nodedrift
     app.kubernetes.io/name: nodedrift
-    app.kubernetes.io/version: 0.2.0
+    app.kubernetes.io/version: 0.3.0
 spec:
   selector:
     app.kubernetes.io/name: nodedrift
@@ -352,7 +352,7 @@ metadata:
   labels:
     app.kubernetes.io/instance: nodedrift
     app.kubernetes.io/name: nodedrift
-    app.kubernetes.io/version: 0.2.0
+    app.kubernetes.io/version: 0.3.0
 spec:
   replicas: 2
   selector:
@@ -364,9 +364,10 @@ spec:
       labels:
         app.kubernetes.io/instance: nodedrift
         app.kubernetes.io/name: nodedrift
-        app.kubernetes.io/version: 0.2.0
+        app.kubernetes.io/version: 0.3.0
       annotations:
         checksum/profiles: 44136fa355b3678a1146ad16f7e8649e94fb4fc21fe77e8310c060f61caaff8a
+        nodedrift.dev/try: "false"
     spec:
       serviceAccountName: nodedrift
       enableServiceLinks: false
@@ -377,7 +378,7 @@ spec:
         seccompProfile: {type: RuntimeDefault}
       containers:
         - name: controller
-          image: "nodedrift:0.2.0"
+          image: "nodedrift:0.3.0"
           imagePullPolicy: IfNotPresent
           args:
             - controller
@@ -434,7 +435,7 @@ metadata:
   labels:
     app.kubernetes.io/instance: nodedrift
     app.kubernetes.io/name: nodedrift
-    app.kubernetes.io/version: 0.2.0
+    app.kubernetes.io/version: 0.3.0
 spec:
   matchConstraints:
     resourceRules:
@@ -485,7 +486,7 @@ metadata:
   labels:
     app.kubernetes.io/instance: nodedrift
     app.kubernetes.io/name: nodedrift
-    app.kubernetes.io/version: 0.2.0
+    app.kubernetes.io/version: 0.3.0
 spec:
   failurePolicy: Ignore
   matchConstraints:
@@ -509,7 +510,7 @@ metadata:
   labels:
     app.kubernetes.io/instance: nodedrift
     app.kubernetes.io/name: nodedrift
-    app.kubernetes.io/version: 0.2.0
+    app.kubernetes.io/version: 0.3.0
 spec:
   policyName: nodedrift
   validationActions: [Deny]
@@ -521,7 +522,7 @@ metadata:
   labels:
     app.kubernetes.io/instance: nodedrift
     app.kubernetes.io/name: nodedrift
-    app.kubernetes.io/version: 0.2.0
+    app.kubernetes.io/version: 0.3.0
 spec:
   policyName: nodedrift-holds
   validationActions: [Deny]

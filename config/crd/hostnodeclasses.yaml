@@ -59,9 +59,9 @@ spec:
                     type: string
                 type: object
               kubelet:
-                description: >-
-                  Kubelet settings, under their AKS node pool names. Those left out are not
-                  checked.
+                description: |-
+                  Kubelet settings, under their AKS node pool names. One that is left out is not checked, and keeps its value on
+                  the host. One that a flag of the kubelet sets is not repaired.
                 nullable: true
                 properties:
                   allowedUnsafeSysctls:
@@ -167,8 +167,8 @@ spec:
                 type: string
               nodeSelector:
                 description: |-
-                  Adopts the matching Nodes by giving each a NodeClaim. Without it nothing is adopted; `{}`
-                  matches every Node. A Node that has a claim or a karpenter.sh/nodepool label is never adopted.
+                  Adopts the matching Nodes by giving each a NodeClaim. Without it nothing is adopted; `{}` matches every Node. Of
+                  several classes, the oldest adopts. A Node that has a claim or a karpenter.sh/nodepool label is never adopted.
                 nullable: true
                 properties:
                   matchExpressions:

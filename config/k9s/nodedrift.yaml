@@ -1,4 +1,5 @@
-# Copy this into k9s's plugins directory. docs/cli.md describes it.
+# Copy this into k9s's plugins directory. On Linux that is ~/.config/k9s/plugins. It needs `kubectl drift`, and uses k9s's
+# context but not its --as. Shift-E explains, and on a policy Shift-P pauses and Shift-R resumes.
 #
 # k9s pastes its variables into the arguments as they are, so none of them is in the shell's script. The script is there
 # to keep the output, or the error, on the screen.

@@ -1,4 +1,4 @@
-//! `make bench`: the release binary against a real API server. docs/performance.md has the method.
+//! `make bench`: the release binary against a real API server. docs/contributing/performance.md has the method.
 
 mod bench;
 mod gauges;

@@ -9,6 +9,7 @@ mod faults;
 mod host;
 mod install;
 mod lists;
+mod manual;
 mod rollout;
 mod trial;
 mod upstream;

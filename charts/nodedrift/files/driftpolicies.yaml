@@ -90,9 +90,9 @@ spec:
                         maxItems: 100
                         type: array
                       minAge:
-                        description: >-
-                          Nodes are not rolled to an image younger than this. Karpenter may still launch
-                          it on scale-up.
+                        description: |-
+                          Nodes are not rolled to an image younger than this, going by its date in an Azure gallery, or else by when the
+                          policy first saw it. Karpenter may still launch it on scale-up.
                         maxLength: 32
                         nullable: true
                         pattern: ^([0-9]+(\.[0-9]+)?(ms|s|m|h))+$
@@ -118,8 +118,10 @@ spec:
                       compare:
                         default: Auto
                         description: |-
-                          Patch finds a kubelet that is behind by patch or minor, Minor ignores the patch, and Exact
-                          finds any difference. Auto is Minor on EKS and GKE, and Patch elsewhere.
+                          Patch finds a kubelet of another minor version or an earlier patch, Minor ignores the patch, and Exact finds any
+                          difference. Auto is Minor on EKS and GKE, which patch the control plane by themselves, unless the class pins a
+                          version, and Patch elsewhere. A vendor's suffix is ignored, and an API server with `--emulated-version` counts
+                          as that version.
                         enum:
                         - Auto
                         - Patch
@@ -201,7 +203,10 @@ spec:
                 description: When and how fast drift is cured.
                 properties:
                   after:
-                    description: Policies whose nodes must have run a change well before this one's get it.
+                    description: |-
+                      Policies whose nodes must have run a change well before this one's get it: the same image or Kubernetes version,
+                      or for an edit the same values or a completed rollout of the same fields. The time counts from when the
+                      controller first sees that, and a halt there resets it. A cycle makes each policy in it invalid.
                     items:
                       properties:
                         policy:
@@ -223,9 +228,9 @@ spec:
                     maxItems: 8
                     type: array
                   avoidDrifted:
-                    description: >-
-                      Puts a PreferNoSchedule taint on the nodes that wait their turn, so that
-                      evicted pods avoid them.
+                    description: |-
+                      Puts a PreferNoSchedule taint on the nodes that wait their turn, so that each pod moves only once. Karpenter
+                      plans as if the taint forbade scheduling, so it may launch more nodes meanwhile.
                     type: boolean
                   canary:
                     description: |-
@@ -274,7 +279,9 @@ spec:
                     description: What must stay healthy for the rollout to go on.
                     properties:
                       queries:
-                        description: "PromQL, written like an alert: any series that is returned means unhealthy."
+                        description: |-
+                          PromQL, written like an alert: any series that is returned means unhealthy. Each is run every three seconds
+                          while a rollout has work.
                         items:
                           properties:
                             name:
@@ -298,10 +305,10 @@ spec:
                         x-kubernetes-list-type: map
                       workloads:
                         default: {}
-                        description: The workloads that ran on each node must be as healthy afterwards as before.
+                        description: Compares each workload on new nodes with the same workload on old ones.
                         properties:
                           enabled:
-                            description: Default true.
+                            description: With false, only the Nodes and a canary's DaemonSets are judged. Default true.
                             nullable: true
                             type: boolean
                           timeout:
@@ -328,6 +335,8 @@ spec:
                     description: |-
                       How many nodes may be in progress at once: a number, or a percentage of the selected claims,
                       rounded down but at least one. Default 1.
+                      How many nodes may be in progress at once, across all pools: a number, or a percentage of the selected claims,
+                      rounded down but at least one. The pools' own budgets apply too. Default 1.
                     maxLength: 4
                     nullable: true
                     x-kubernetes-int-or-string: true
@@ -337,17 +346,17 @@ spec:
                         spec.paused
                       rule: "type(self) == int ? self >= 1 : self.matches('^(100|[1-9][0-9]?)%$')"
                   nodeTimeout:
-                    description: >-
-                      A node that takes longer than this has failed. The canary's soak does not
-                      count. Default 30m.
+                    description: |-
+                      A node that takes longer than this has failed. A soak does not count, and the time starts again whenever its
+                      drain moves. Keep it above ten minutes, for which Karpenter may back off from a pool. Default 30m.
                     maxLength: 32
                     nullable: true
                     pattern: ^([0-9]+(\.[0-9]+)?(ms|s|m|h))+$
                     type: string
                   onFailure:
-                    description: >-
-                      Rollback has the controller undo a change that halts, once. It needs the
-                      chart's rollback.enabled. Default Halt.
+                    description: |-
+                      Rollback has the controller undo a change that halts, once for each change, and not during a pause or after a
+                      further edit. It needs the chart's rollback.enabled. Default Halt.
                     enum:
                     - Halt
                     - Rollback
@@ -367,9 +376,9 @@ spec:
                     maxItems: 64
                     type: array
                   steps:
-                    description: >-
-                      Cures the nodes in growing batches, instead of `canary`. The rest follow the
-                      last step.
+                    description: |-
+                      Cures the nodes in growing batches, instead of `canary`. The last ten nodes of each step soak, and the rest
+                      follow the last step.
                     items:
                       properties:
                         approval:
@@ -398,7 +407,9 @@ spec:
                     maxItems: 16
                     type: array
                   windows:
-                    description: Nodes start only inside one of these. At any time if empty.
+                    description: |-
+                      Nodes start only inside one of these, and what has started goes on. At any time if empty. A time that daylight
+                      saving skips opens as the clocks jump, and one that it repeats opens once.
                     items:
                       properties:
                         duration:

@@ -29,7 +29,8 @@ spec:
         azure.workload.identity/use: "true"
         {{- end }}
       annotations:
-        {{- merge (dict "checksum/profiles" (toJson .Values.profiles | sha256sum)) .Values.podAnnotations | toYaml | nindent 8 }}
+        {{- /* A copy on a trial node could take the lead. */}}
+        {{- merge (dict "checksum/profiles" (toJson .Values.profiles | sha256sum) "nodedrift.dev/try" "false") .Values.podAnnotations | toYaml | nindent 8 }}
     spec:
       serviceAccountName: {{ include "nodedrift.serviceAccount" . }}
       enableServiceLinks: false

@@ -1,4 +1,4 @@
-//! Names of labels, annotations and conditions. Ours are a stored format: see docs/formats.md.
+//! Names of labels, annotations and conditions. Ours are a stored format: see docs/contributing/formats.md.
 
 /// Our API group, and the prefix of everything that we put on other objects.
 pub const GROUP: &str = "nodedrift.dev";

@@ -285,7 +285,7 @@ impl Session {
 
     pub fn config_map(&self) -> Result<&ControllerConfigMap> {
         self.snapshot().config_map.as_ref().ok_or_else(|| {
-            anyhow!("found no nodedrift controller; if it is installed, name its namespace with --namespace")
+            anyhow!("found no nodedrift controller; if it is installed, check that its pods have started, or name its namespace with --namespace")
         })
     }
 

@@ -1,4 +1,4 @@
-//! `make bench-plan`: the memory and time that `plan` takes for each shape of input. docs/plan.md has the method.
+//! `make bench-plan`: the memory and time that `plan` takes for each shape of input.
 
 use std::path::Path;
 

@@ -29,6 +29,14 @@ pub fn is_trials(name: &str) -> bool {
     name.contains("nodedrift-try-")
 }
 
+fn state(path: &str, object: &Value) -> (String, Value) {
+    let meta = &object["metadata"];
+    (
+        format!("{path}/{}", name_of(object)),
+        json!([meta["uid"], meta["labels"], meta["deletionTimestamp"], object["spec"]]),
+    )
+}
+
 /// The KWOK provider has no controller for its classes.
 async fn resolve_classes(api: Api) {
     loop {
@@ -99,17 +107,18 @@ impl Bed {
     async fn production(&self) -> BTreeMap<String, Value> {
         let mut found = BTreeMap::new();
         for path in [paths::NODES, paths::ALL_PODS, paths::CLAIMS, paths::POOLS, &KWOK.path()] {
-            found.extend(self.cluster.list(path).await.into_iter().map(|object| {
-                let meta = &object["metadata"];
-                let state = json!([meta["uid"], meta["labels"], meta["deletionTimestamp"], object["spec"]]);
-                (format!("{path}/{}", name_of(&object)), state)
-            }));
+            found.extend(self.cluster.list(path).await.iter().map(|object| state(path, object)));
         }
         found
     }
 
     pub async fn note_production(&mut self) {
         self.production = self.production().await;
+    }
+
+    /// For those that production's own pods have brought about.
+    pub fn expect_claims(&mut self, claims: &[Value]) {
+        self.production.extend(claims.iter().map(|claim| state(paths::CLAIMS, claim)));
     }
 
     /// A file with the class, and this delay before a machine joins.
@@ -192,6 +201,10 @@ impl Bed {
             holds(changed.is_empty(), format_args!("{changed:?} are not in {now:?}"))
         })
         .await;
-        assert_eq!(self.karpenter.world().disrupted, [""; 0]);
+        let world = self.karpenter.world();
+        let is_new =
+            |claim: &&String| !is_trials(claim) && !self.production.contains_key(&format!("{}/{claim}", paths::CLAIMS));
+        assert_eq!(world.launched.iter().find(is_new), None, "Karpenter launched a production node");
+        assert_eq!(world.disrupted, [""; 0]);
     }
 }

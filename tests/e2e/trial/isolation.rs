@@ -53,6 +53,7 @@ async fn no_pending_pod_gets_the_node_not_even_one_that_tolerates_everything() {
     }
     bed.karpenter.edit_pool("general", json!({"limits": {"cpu": "4"}})).await;
 
+    let claims = cluster.list(&format!("{}?labelSelector=!nodedrift.dev/trial", paths::CLAIMS)).await;
     let fence = bed.trials(paths::PODS, |pod| name_of(pod).ends_with("-fence")).await;
     assert_eq!(fence["spec"]["priorityClassName"], "system-node-critical");
     cluster.delete("/apis/apps/v1/namespaces/default/daemonsets", "ingress").await;
@@ -63,6 +64,7 @@ async fn no_pending_pod_gets_the_node_not_even_one_that_tolerates_everything() {
     cluster.delete(paths::PODS, name_of(&fence)).await;
     assert_eq!(eventually(async || trial.exit_status().ok_or_else(|| trial.log())).await.code(), Some(2));
     assert_has(&trial.log(), &["the pod that keeps production off the node is gone"]);
+    bed.expect_claims(&claims);
     bed.is_unharmed().await;
 }
 

@@ -48,7 +48,7 @@ pub async fn allow_repairs(host: &Host) {
 
 /// Runs the commands under a heading of the agent's guide, each block in the VM or beside the cluster as it says.
 pub async fn follow(host: &Host, heading: &str) {
-    let guide = fs::read_to_string(repository().join("docs/agent-install.md")).unwrap();
+    let guide = fs::read_to_string(repository().join("docs/hosts.md")).unwrap();
     let section = guide.split("\n## ").find(|section| section.lines().next() == Some(heading)).unwrap();
     let blocks: Vec<_> = section.split("```sh\n").skip(1).map(|rest| rest.split_once("```").unwrap().0).collect();
     assert!(!blocks.is_empty(), "{heading} has no commands");

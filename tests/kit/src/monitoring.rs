@@ -148,7 +148,7 @@ impl Exporter {
     }
 }
 
-/// With the route that docs/monitoring.md shows, and a webhook at its end.
+/// With the sample's route, and a webhook at its end.
 pub struct Alertmanager {
     port: u16,
     messages: Arc<Mutex<Vec<Value>>>,
@@ -166,10 +166,7 @@ impl Alertmanager {
         };
         let webhook = Server::start(Router::new().route("/", routing::post(receive)), None).await;
 
-        let docs = read("docs/monitoring.md");
-        let example =
-            docs.split("```").find_map(|block| block.strip_prefix("yaml\n").filter(|yaml| yaml.starts_with("route:")));
-        let mut config: Value = serde_saphyr::from_str(example.expect("the docs show a route")).expect("it is YAML");
+        let mut config: Value = serde_saphyr::from_str(&read("config/examples/alertmanager.yaml")).expect("it is YAML");
         config["receivers"][1]["webhook_configs"][0]["url"] = webhook.url.clone().into();
         assert!(!config.to_string().contains("https://"), "the example has another receiver: {config}");
 

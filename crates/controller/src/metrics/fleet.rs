@@ -71,7 +71,7 @@ impl FleetGauges {
             }
             verdict.advisories.iter().for_each(|(check, _)| *gauges.at(Metric::Advisories, pool, check.name()) += 1);
             verdict.missing.iter().for_each(|(check, missing)| {
-                *gauges.at(Metric::CheckErrors, check.name(), missing.reason.as_ref()) += 1
+                *gauges.at(Metric::CheckErrors, check.name(), missing.reason.as_ref()) += 1;
             });
         }
         // A pool has all three series or none, so that sums and ratios need no special case.

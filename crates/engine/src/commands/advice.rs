@@ -71,7 +71,7 @@ fn lift_halt(policy: Option<&Policy>) -> String {
     let name = policy.resume_argument();
     let go_on = format!("fix the cause, then run `nodedrift resume {name}`");
     if halt.culprit == Culprit::Change && !policy.is_implicit() {
-        format!("undo the change with `nodedrift rollback {name}`; or {go_on}")
+        format!("undo the change with `nodedrift rollback {name} --apply`; or {go_on}")
     } else {
         go_on
     }

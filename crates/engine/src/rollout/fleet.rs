@@ -94,7 +94,10 @@ impl<'a> Scope<'a> {
             Some(Wait::new(WaitReason::InvalidPolicy, self.problems.join("; ")))
         } else if let Some(halt) = ledger.halt.as_ref().or(copied_halt) {
             let name = self.policy.resume_argument();
-            Some(Wait::new(WaitReason::Halted, format!("{}; continue with `nodedrift resume {name}`", halt.message)))
+            Some(Wait::new(
+                WaitReason::Halted,
+                format!("{}; to go on with the rollout, run `nodedrift resume {name}`", halt.message),
+            ))
         } else if self.pause.is_none() && self.policy.spec.action == Action::Observe {
             Some(Wait::new(WaitReason::Observing, "the policy's action is Observe"))
         } else {

@@ -55,7 +55,7 @@ fn rule(key: &str, operator: &str, values: &[&str]) -> Value {
 fn the_claim_has_the_pools_commonest_types_that_the_edit_allows_and_no_pool() {
     let snapshot = fleet(&[("m.big", "amd64"), ("m.mid", "amd64"), ("m.mid", "amd64"), ("g.mid", "arm64")]);
     let claim = |requirements: Value| {
-        let spec = json!({"template": {"spec": {"requirements": requirements, "expireAfter": "720h"}}});
+        let spec = json!({"template": {"spec": {"requirements": requirements, "expireAfter": "720h", "nodeClassRef": {"group": "karpenter.azure.com"}}}});
         let mut launch = Launch::new(&snapshot, &"general".into(), &spec, None).unwrap();
         let needs = needs_of(
             &json!({"spec": {"containers": [{"resources": {"requests": {"cpu": "1500m", "memory": "1Ki"}}}]}}),

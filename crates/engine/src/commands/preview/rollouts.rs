@@ -58,7 +58,7 @@ pub(super) fn policies(
             nodes => format!(". Karpenter finds {nodes} of them drifted itself, and {OWN_PACE}"),
         };
         Some(format!(
-            "DriftPolicy/{name} would govern {} nodes: {} drifted, {} in progress{}{unbound}",
+            "DriftPolicy/{name} would govern {} nodes, and have {} drifted, {} in progress{}{unbound}",
             status.total,
             status.drifted,
             status.in_progress,

@@ -1,8 +1,7 @@
 //! Which pools are tried, and the claim and the class that a trial node is launched from.
 //!
 //! The claim belongs to no pool. With the pool's label it would count against the pool's limits and budgets, and a
-//! temporary pool could launch nodes for production pods. Its label is there and empty: without one, Azure's provider
-//! holds up all of Karpenter's launches while it waits for the VM, and leaves that out of its list of machines.
+//! temporary pool could launch nodes for production pods.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -91,9 +90,14 @@ impl Launch {
         }
         let template = spec["template"].clone();
         let mut requirements: Vec<Requirement> = read(&template, "spec", "requirements")?;
-        today.into_iter().for_each(|today| narrow_to_news(&mut requirements, &today.requirements));
+        if let Some(today) = today {
+            narrow_to_news(&mut requirements, &today.requirements);
+        }
         let mut labels: BTreeMap<String, String> = read(&template, "metadata", "labels")?;
-        labels.insert(karpenter::POOL.to_owned(), String::new());
+        let class: ClassRef = read(&template, "spec", "nodeClassRef")?;
+        // With no label at all, Azure's provider holds up all of Karpenter's launches while it waits for the VM, and
+        // leaves that out of its list of machines. An empty one costs some errors in Karpenter's log.
+        labels.extend((&*class.group == "karpenter.azure.com").then(|| (karpenter::POOL.to_owned(), String::new())));
         for rule in requirements.iter().filter(|rule| !requirement::is_providers(&rule.key)) {
             let rules = requirements.iter().filter(|other| other.key == rule.key);
             let in_use = claims_of(snapshot, pool).filter_map(|claim| claim.meta.labels.get(&rule.key));
@@ -105,7 +109,7 @@ impl Launch {
         }
         Ok(Self {
             pool: pool.clone(),
-            class: read(&template, "spec", "nodeClassRef")?,
+            class,
             taints: read(&template, "spec", "taints")?,
             instance_types: instance_types(claims_of(snapshot, pool), &requirements),
             requests: Value::Null,

@@ -19,7 +19,7 @@ pub struct Site {
     pub trial: String,
     /// Its name begins theirs, and they are collected with it.
     pub claim: Meta,
-    pub node: Text,
+    pub node: Meta,
 }
 
 fn remove(object: &mut Value, fields: &[&str]) {
@@ -48,8 +48,10 @@ impl Site {
         let mut bound = json!({"metadata": metadata, "spec": template["spec"]});
         bound["metadata"]["labels"][names::TRIAL] = json!(self.trial);
         remove(&mut bound["metadata"]["annotations"], &[karpenter::DO_NOT_DISRUPT]);
-        remove(&mut bound["spec"], &["affinity", "nodeSelector", "topologySpreadConstraints"]);
-        bound["spec"]["nodeName"] = json!(self.node);
+        remove(&mut bound["spec"], &["affinity", "topologySpreadConstraints"]);
+        // Or Karpenter would launch a production node for it as soon as this one is being deleted.
+        bound["spec"]["nodeSelector"] = json!({names::TRIAL: self.trial});
+        bound["spec"]["nodeName"] = json!(self.node.name);
         bound
     }
 
@@ -104,6 +106,10 @@ impl Fence {
         });
         let mut pod = site.pod(&format!("{}-fence", site.claim.name), &json!({"spec": spec}));
         pod["metadata"]["labels"][names::COMPONENT] = Self::COMPONENT.into();
+        // The Node may not have our label yet. Karpenter neither moves nor drains a pod that belongs to its Node.
+        remove(&mut pod["spec"], &["nodeSelector"]);
+        pod["metadata"]["ownerReferences"] =
+            json!([{"apiVersion": "v1", "kind": "Node", "name": site.node.name, "uid": site.node.uid}]);
         // Only a DaemonSet's pods have this label.
         let applications =
             json!({"matchExpressions": [{"key": "pod-template-generation", "operator": "DoesNotExist"}]});

@@ -1,4 +1,4 @@
-//! A verdict as a condition's message, and back. docs/formats.md has the grammar.
+//! A verdict as a condition's message, and back. docs/contributing/formats.md has the grammar.
 //!
 //! The message is where findings survive a restart, so every release must read what earlier ones wrote.
 

@@ -49,7 +49,9 @@ pub async fn run(connection: &Connection) -> Result<ExitCode> {
     writes::check(&mut report, &session, &actor).await;
 
     budget_warnings(snapshot, Timestamp::now()).for_each(|(_, warning)| report.warn(&warning));
-    trials(snapshot).iter().for_each(|warning| report.warn(warning));
+    for warning in trials(snapshot) {
+        report.warn(&warning);
+    }
     for policy in &snapshot.policies {
         if let Some(warning) = governs_nothing(policy) {
             report.warn(&warning);

@@ -8,6 +8,7 @@ use nodedrift_engine::{
     decide::{Judgements, Status, Verdict},
     karpenter::Pool,
     observe::Policy,
+    rollout::WaitReason,
 };
 
 use super::lines::{self, Depth};
@@ -34,7 +35,7 @@ pub fn policy(session: &Session, judgements: &Judgements, policy: &Policy, depth
     lines::facts(&mut page, [("Policy:", Some(overview.policy))]);
     members.counts(&mut page, "Nodes:");
     rollout::progress(&mut page, &overview, Clock::Running(outlook.now));
-    members.details(&mut page, &outlook);
+    members.details(&mut page, &outlook, Some(&overview));
     conditions(&mut page, policy, depth);
     page
 }
@@ -53,7 +54,7 @@ pub fn pool(session: &Session, judgements: &Judgements, pool: &Pool) -> Page {
     lines::action(&mut page, lines::or_start_controller(session, action).as_deref());
 
     lines::facts(&mut page, [("NodePool:", Some(name))]);
-    members.details(&mut page, &outlook);
+    members.details(&mut page, &outlook, None);
     for overview in &overviews {
         lines::facts(&mut page, [("Policy:", Some(rollout::policy_title(overview)))]);
         rollout::state(&mut page, overview);
@@ -114,7 +115,8 @@ impl<'a> Members<'a> {
         page.field(label, &[(style_of(worst), &text)]);
     }
 
-    fn details(&self, page: &mut Page, outlook: &Outlook) {
+    /// The cause of a halt is long, and is not repeated if `shown` is already on the page with it.
+    fn details(&self, page: &mut Page, outlook: &Outlook, shown: Option<&Overview>) {
         let names = |claims: &[&Claim]| {
             some_of(claims.iter().map(|claim| node_name(outlook.snapshot, claim).unwrap_or(&claim.meta.name)))
         };
@@ -129,7 +131,9 @@ impl<'a> Members<'a> {
         }
         for (wait, claims) in outlook.waits(self.with(Status::Drifted)) {
             let text = format!("{} for {}", wait.reason, names(&claims));
-            page.field("Waiting:", &[(PLAIN, &text), (DIM, &format!("  ({})", wait.detail))]);
+            let is_told = wait.reason == WaitReason::Halted && shown.is_some_and(|it| it.message == &*wait.detail);
+            let detail = if is_told { String::new() } else { format!("  ({})", wait.detail) };
+            page.field("Waiting:", &[(PLAIN, &text), (DIM, &detail)]);
         }
     }
 }

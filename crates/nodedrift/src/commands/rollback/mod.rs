@@ -24,7 +24,7 @@ use crate::{
 #[command(
     after_help = "Without --apply it changes nothing: standard output is a JSON merge patch, and the rest goes to standard error.
 
-A policy goes back to what most of its drifted nodes ran, and keeps earlier edits that reach no launch. Of a pool only the template is patched. Drift of the version, of age or by a mark cannot be turned back. --apply sends every patch as a dry run first, stops if somebody has edited the object meanwhile, and changes nothing when it is run again. It is needed for several objects, and for sensitive values, which take the right to list the Secret nodedrift.
+A policy goes back to what most of its drifted nodes ran, and keeps any edit that was no drift. Of a pool only the template is patched. Drift of the version, of age or by a mark cannot be turned back. --apply sends every patch as a dry run first, stops if somebody has edited the object meanwhile, and changes nothing when it is run again. It is needed for several objects, and for sensitive values, which take the right to list the Secret nodedrift.
 
 Examples:
   kubectl drift rollback prod --apply --wait

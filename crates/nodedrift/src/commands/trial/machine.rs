@@ -54,7 +54,7 @@ impl<'a> Machine<'a> {
         let site = Site {
             trial: setup.trial.clone(),
             claim: Meta::deserialize(&claim["metadata"]).unwrap_or_default(),
-            node: "".into(),
+            node: Meta::default(),
         };
         if let Some(copy) = copy {
             // So that it goes with the machine, should we be killed.
@@ -88,7 +88,7 @@ impl<'a> Machine<'a> {
         let Self { context, prefix, site, joining, .. } = self;
         let look = async || {
             look(context, &site.claim, |snapshot, claim, now| {
-                site.node = snapshot.node_of(claim).map(|node| node.meta.name.clone()).unwrap_or_default();
+                site.node = snapshot.node_of(claim).map(|node| node.meta.clone()).unwrap_or_default();
                 joining.look(snapshot, claim, milestone, now)
             })
             .await
@@ -103,7 +103,7 @@ impl<'a> Machine<'a> {
     ) -> Result<Progress, Stop> {
         look(self.context, &self.site.claim, |snapshot, claim, now| {
             let progress = judge(snapshot, claim, now)?;
-            let mut pods = snapshot.pods.on(&self.site.node).iter().filter(|pod| pod.is_active());
+            let mut pods = snapshot.pods.on(&self.site.node.name).iter().filter(|pod| pod.is_active());
             let is_fenced = pods.any(|pod| pod.meta.labels.get(names::COMPONENT) == Some(Fence::COMPONENT));
             if self.was_fenced.replace(is_fenced) && !is_fenced {
                 return Err(Subject::Node.unknown("the pod that keeps production off the node is gone"));
@@ -117,7 +117,7 @@ impl<'a> Machine<'a> {
         let (nodes, mut tries) = (self.context.objects(&resources::nodes(), None), 0);
         loop {
             tries += 1;
-            match nodes.merge(&self.site.node, &launch::cordon(&nodes.get(&self.site.node).await?)).await {
+            match nodes.merge(&self.site.node.name, &launch::cordon(&nodes.get(&self.site.node.name).await?)).await {
                 Err(error) if error.code() == Some(409) && tries < 20 => {}
                 answer => return answer.map(drop),
             }
@@ -125,7 +125,8 @@ impl<'a> Machine<'a> {
     }
 
     pub fn labels(&self) -> Labels {
-        self.context.see(|it| it.nodes.get(&self.site.node).map(|node| node.meta.labels.clone()).unwrap_or_default())
+        self.context
+            .see(|it| it.nodes.get(&self.site.node.name).map(|node| node.meta.labels.clone()).unwrap_or_default())
     }
 
     pub fn joined(&self) -> String {
@@ -139,7 +140,7 @@ impl<'a> Machine<'a> {
     pub fn notes(&self) -> Vec<String> {
         let labels = self.labels();
         self.context.see(|snapshot| {
-            let pods = snapshot.pods.on(&self.site.node).iter();
+            let pods = snapshot.pods.on(&self.site.node.name).iter();
             let pods = pods.filter(|pod| pod.is_application() && pod.is_active() && !pod.meta.labels.has(names::TRIAL));
             let pods = pods.map(|pod| format!("pod {} got onto the trial node, and goes with it", pod.full_name()));
             let untried = launch::untried_architectures(snapshot, &self.context.setup.pool, &labels).into_iter();

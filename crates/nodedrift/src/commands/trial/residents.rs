@@ -68,8 +68,9 @@ impl<'a> Residents<'a> {
         self.admit_daemons().await?;
         let Machine { context, site, launch, .. } = &self.machine;
         let (setup, launch, labels) = (context.setup, launch.clone(), self.machine.labels());
-        let node = context.objects(&resources::nodes(), None).get(&site.node).await.map_err(cannot("read the Node"))?;
-        let on_it = ListParams::default().fields(&format!("spec.nodeName={}", site.node));
+        let node =
+            context.objects(&resources::nodes(), None).get(&site.node.name).await.map_err(cannot("read the Node"))?;
+        let on_it = ListParams::default().fields(&format!("spec.nodeName={}", site.node.name));
         let tenants = reads::cached::<Tenant>(context.client, &resources::pods(), on_it).await;
         let (tenants, mut room) = (tenants.map_err(cannot("list its pods"))?, Room::of(&node));
         tenants.iter().filter(|tenant| tenant.pod.is_daemon()).for_each(|daemon| room.take(&daemon.needs));
@@ -121,7 +122,9 @@ impl<'a> Residents<'a> {
         };
         match made.await {
             Ok(pod) => {
-                room.into_iter().for_each(|room| room.take(&needs_of(&pod)));
+                if let Some(room) = room {
+                    room.take(&needs_of(&pod));
+                }
                 self.left_out.remove(&workload.title);
                 let uid = pod["metadata"]["uid"].as_str().unwrap_or_default();
                 self.all.insert(subject, Resident::Pod(uid.into()));
@@ -172,7 +175,8 @@ impl<'a> Residents<'a> {
     async fn log(&self, subject: &Subject) -> Option<Vec<String>> {
         let Machine { context, site, .. } = &self.machine;
         let probe = context.setup.probes.iter().find(|probe| *subject == Subject::Probe(probe.name.clone()))?;
-        let pod = context.see(|it| Some(self.all[subject].pod_among(subject, it.pods.on(&site.node))?.meta.clone()))?;
+        let pod =
+            context.see(|it| Some(self.all[subject].pod_among(subject, it.pods.on(&site.node.name))?.meta.clone()))?;
         let (pods, mut lines) = (Api::<CorePod>::namespaced(context.client.clone(), &pod.namespace), Vec::new());
         for container in probe.containers() {
             let params = LogParams {

@@ -103,7 +103,9 @@ async fn declarations(client: &kube::Client) -> Result<Declarations> {
     });
     let mut declared = Declarations::default();
     for (kind, objects) in try_join_all(lists).await? {
-        objects.into_iter().for_each(|object| declared.add(kind, object));
+        for object in objects {
+            declared.add(kind, object);
+        }
     }
     Ok(declared)
 }
@@ -237,7 +239,7 @@ impl Setup {
         let claim = Objects::new(client, &claims, None).rehearse(&claim).await.context("the NodeClaim is refused")?;
         let uid = claim["metadata"]["uid"].as_str().unwrap_or_default().into();
         let claim = Meta { name: name.as_str().into(), uid, ..Meta::default() };
-        let site = Site { trial: self.trial.clone(), node: claim.name.clone(), claim };
+        let site = Site { trial: self.trial.clone(), node: claim.clone(), claim };
 
         let admits = async |namespace: &str, pod: &Value| {
             selections.check(namespace, &labels_of(pod)).map_err(|cause| anyhow!(cause))?;

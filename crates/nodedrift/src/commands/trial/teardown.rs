@@ -29,7 +29,7 @@ const FOR_CLASSES: Duration = Duration::from_mins(1);
 /// `--cleanup`.
 pub async fn everything(connection: &Connection) -> Result<()> {
     let session = Session::open(connection, None, Mode::Once).await?;
-    let mut kinds: Vec<_> = session.snapshot().trials.classes.keys().map(|class| class.group_kind()).collect();
+    let mut kinds: Vec<_> = session.snapshot().trials.classes.keys().map(nodedrift_api::ClassRef::group_kind).collect();
     kinds.dedup();
     let kinds: Vec<_> = kinds.iter().map(|kind| session.index.served[kind].resource.clone()).collect();
     match &*remove(&session.client, &kinds, None).await? {

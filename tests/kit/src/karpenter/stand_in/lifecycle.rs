@@ -118,6 +118,7 @@ impl StandIn {
     async fn register(&self, claim: &Value) -> Result<(), String> {
         let mut metadata = json!({"name": name_of(claim), "labels": claim["metadata"]["labels"]});
         metadata["labels"]["kubernetes.io/hostname"] = name_of(claim).into();
+        metadata["labels"]["kubernetes.io/os"] = "linux".into();
         let taints = ["taints", "startupTaints"].map(|list| items(&claim["spec"][list])).concat();
         let node = json!({"metadata": metadata, "spec": {"providerID": format!("test://{}", name_of(claim)), "taints": taints}});
         self.api.try_create(paths::NODES, &node).await.map(drop)

@@ -44,6 +44,8 @@ fn request(pod: &Value) -> u64 {
 pub(super) fn movable_pods<'a>(seen: &'a Snapshot, claim: &'a Value) -> impl Iterator<Item = &'a Value> {
     // A StatefulSet makes its next pod only when the last is gone, so that one stands for it.
     seen.pods_on(claim)
+        // No pool has that label.
+        .filter(|pod| !is_owned_by(pod, "Node") && pod["spec"]["nodeSelector"]["nodedrift.dev/trial"].is_null())
         .filter(|pod| !is_owned_by(pod, "DaemonSet") && (!is_deleting(pod) || is_owned_by(pod, "StatefulSet")))
 }
 
