@@ -22,6 +22,8 @@ use crate::output;
 /// Between two looks at what is watched, and at what takes a request.
 pub const GLANCE: Duration = Duration::from_millis(50);
 pub const POLL: Duration = Duration::from_millis(500);
+/// Requests in flight. A node takes a hundred copies, and the API server may be far away.
+pub const AT_ONCE: usize = 16;
 
 pub struct Context<'a> {
     pub client: &'a Client,

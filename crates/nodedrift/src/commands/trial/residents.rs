@@ -2,6 +2,7 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
+use futures::future::join_all;
 use jiff::SignedDuration;
 use k8s_openapi::api::core::v1::Pod as CorePod;
 use kube::{
@@ -24,7 +25,7 @@ use nodedrift_engine::commands::{
 use serde_json::Value;
 
 use super::{
-    context::{Context, POLL},
+    context::{AT_ONCE, Context, POLL},
     machine::{Machine, cannot},
 };
 
@@ -36,12 +37,29 @@ pub struct Residents<'a> {
     pub left_out: LeftOut,
     /// The workloads that such a node runs today, and would not after the edit.
     pub shut_out: Vec<String>,
+    /// How many names have been given out.
+    names: usize,
+}
+
+enum NoCopy {
+    LeftOut(String),
+    Unanswered(Error),
+}
+
+impl From<Error> for NoCopy {
+    /// A quota or a policy is the namespace's answer. An API server that does not answer is no reason to go without.
+    fn from(error: Error) -> Self {
+        match error.code() {
+            Some(400..429) => Self::LeftOut(format!("it is refused: {error}")),
+            _ => Self::Unanswered(error),
+        }
+    }
 }
 
 impl<'a> Residents<'a> {
     /// Returns once the node is initialized, which may take one of the DaemonSets.
     pub async fn of(machine: Machine<'a>) -> Result<Self, Stop> {
-        let mut residents = Self { machine, all: [].into(), left_out: [].into(), shut_out: Vec::new() };
+        let mut residents = Self { machine, all: [].into(), left_out: [].into(), shut_out: Vec::new(), names: 0 };
         residents.admit_daemons().await?;
         residents.machine.reach(Milestone::Initialized).await?;
         Ok(residents)
@@ -55,7 +73,7 @@ impl<'a> Residents<'a> {
             match arrival(daemon_set, &labels, &self.machine.launch) {
                 _ if self.all.contains_key(&subject) => {}
                 Arrival::ByItself => drop(self.all.insert(subject, Resident::Daemon)),
-                Arrival::AsCopy => self.copy(subject, daemon_set, None).await?,
+                Arrival::AsCopy => self.copy(&[(subject, daemon_set)], None).await?,
                 Arrival::Never => {}
             }
         }
@@ -88,55 +106,66 @@ impl<'a> Residents<'a> {
 
         let others = tenants.iter().filter(|it| !it.pod.is_daemon() && !it.pod.finished).map(|tenant| &tenant.needs);
         others.chain(setup.probes.iter().map(|probe| &probe.needs)).for_each(|needs| room.take(needs));
+        let mut wanted = Vec::new();
         for application in &setup.workloads.applications {
             let subject = Subject::Copy(application.title.clone());
             if !application.needs.accepts(&launch.in_pool(&labels), &launch.taints) {
                 let why = "it would not be scheduled on a node with these labels and taints";
                 self.left_out.insert(application.title.clone(), why.to_owned());
             } else if is_wanted(&subject) {
-                self.copy(subject, application, Some(&mut room)).await?;
+                wanted.push((subject, application));
             }
+        }
+        for some in wanted.chunks(AT_ONCE) {
+            self.copy(some, Some(&mut room)).await?;
         }
         Ok(())
     }
 
-    /// Makes a copy, or notes why there is none.
-    async fn copy(&mut self, subject: Subject, workload: &Workload, room: Option<&mut Room>) -> Result<(), Stop> {
+    /// Makes these copies at once, or notes why there is none. Earlier ones have first call on the room.
+    async fn copy(&mut self, wanted: &[(Subject, &Workload)], room: Option<&mut Room>) -> Result<(), Stop> {
         let Machine { context, site, .. } = &self.machine;
-        context.may_go_on(&subject)?;
-        let pods = context.objects(&resources::pods(), Some(&workload.namespace));
-        // A quota or a policy is the namespace's answer. An API server that does not answer is no reason to go without.
-        let refusal = |error: Error| match error.code() {
-            Some(400..429) => Ok(format!("it is refused: {error}")),
-            _ => Err(subject.unknown(format!("cannot copy {}: {error}", workload.title))),
-        };
-        let made = async {
-            let template = workload.copy.as_ref().map_err(|why| Ok(why.clone()))?;
-            let pod = site.pod(&site.name(self.all.len(), &workload.name), template);
-            if let Some(room) = &room {
-                room.check(&workload.needs).map_err(Ok)?;
-                // Defaults and injected sidecars add to it.
-                room.check(&needs_of(&pods.rehearse(&pod).await.map_err(refusal)?)).map_err(Ok)?;
-            }
-            pods.create(&pod).await.map_err(refusal)
-        };
-        match made.await {
-            Ok(pod) => {
-                if let Some(room) = room {
-                    room.take(&needs_of(&pod));
+        wanted.iter().try_for_each(|(subject, _)| context.may_go_on(subject))?;
+        let pods_of = |workload: &Workload| context.objects(&resources::pods(), Some(&workload.namespace));
+        let drafts = (self.names..).zip(wanted).map(async |(number, (_, workload))| {
+            let template = workload.copy.as_ref().map_err(|why| NoCopy::LeftOut(why.clone()))?;
+            let pod = site.pod(&site.name(number, &workload.name), template);
+            let Some(room) = &room else { return Ok((pod, workload.needs.clone())) };
+            room.check(&workload.needs).map_err(NoCopy::LeftOut)?;
+            // Defaults and injected sidecars add to it.
+            let needs = needs_of(&pods_of(workload).rehearse(&pod).await?);
+            Ok::<_, NoCopy>((pod, needs))
+        });
+        let mut drafts = join_all(drafts).await;
+        self.names += wanted.len();
+        if let Some(room) = room {
+            for draft in &mut drafts {
+                let Ok((_, needs)) = draft else { continue };
+                match room.check(needs) {
+                    Ok(()) => room.take(needs),
+                    Err(why) => *draft = Err(NoCopy::LeftOut(why)),
                 }
-                self.left_out.remove(&workload.title);
-                let uid = pod["metadata"]["uid"].as_str().unwrap_or_default();
-                self.all.insert(subject, Resident::Pod(uid.into()));
             }
-            Err(why) => drop(self.left_out.insert(workload.title.clone(), why?)),
+        }
+        let made = wanted.iter().zip(drafts).map(async |((_, it), draft)| Ok(pods_of(it).create(&draft?.0).await?));
+        for ((subject, Workload { title, .. }), made) in wanted.iter().zip(join_all(made).await) {
+            match made {
+                Ok(pod) => {
+                    self.left_out.remove(title);
+                    let uid = pod["metadata"]["uid"].as_str().unwrap_or_default();
+                    self.all.insert(subject.clone(), Resident::Pod(uid.into()));
+                }
+                Err(NoCopy::LeftOut(why)) => drop(self.left_out.insert(title.clone(), why)),
+                Err(NoCopy::Unanswered(error)) => return Err(subject.unknown(format!("cannot copy {title}: {error}"))),
+            }
         }
         Ok(())
     }
 
     pub async fn start(&mut self, probe: &Probe) -> Result<(), Stop> {
         let Machine { context, site, launch, .. } = &self.machine;
-        let (subject, name) = (Subject::Probe(probe.name.clone()), site.name(self.all.len(), "probe"));
+        let (subject, name) = (Subject::Probe(probe.name.clone()), site.name(self.names, "probe"));
+        self.names += 1;
         context.may_go_on(&subject)?;
         let jobs = context.objects(&resources::jobs(), Some(&probe.namespace));
         let made = jobs.create(&site.job(&name, probe, &launch.taints)).await;

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
+use futures::{StreamExt, stream};
 use kube::{
     Client,
     api::{DeleteParams, ListParams},
@@ -16,6 +17,7 @@ use nodedrift_engine::{
 };
 use tokio::time::{Instant, sleep};
 
+use super::context::AT_ONCE;
 use crate::{
     connection::Connection,
     output,
@@ -73,10 +75,14 @@ impl Sweep<'_> {
         };
         let found = found.with_context(|| format!("cannot list {}", kind.plural))?.into_iter().map(|it| it.metadata);
         let found: Vec<_> = found.filter(|meta| is_of_trial(meta) && is_due(meta)).collect();
-        for Meta { namespace, name, .. } in &found {
+        let client = self.client;
+        let deletions = found.iter().map(async |Meta { namespace, name, .. }| {
             let (namespace, object) = (Some(&**namespace).filter(|it| !it.is_empty()), format!("{}/{name}", kind.kind));
-            let deleted = Objects::new(self.client, kind, namespace).delete(name, how).await;
-            deleted.with_context(|| format!("cannot delete {object}"))?;
+            let deleted = Objects::new(client, kind, namespace).delete(name, how).await;
+            deleted.with_context(|| format!("cannot delete {object}")).map(|()| object)
+        });
+        for deleted in stream::iter(deletions).buffered(AT_ONCE).collect::<Vec<_>>().await {
+            let object = deleted?;
             if !self.removed.contains(&object) {
                 self.removed.push(object);
             }
