@@ -179,10 +179,6 @@ impl Session {
             None => return,
         }
         self.observer.want(Feed::PodBudgets);
-        self.read_all_pods().await;
-    }
-
-    pub async fn read_all_pods(&mut self) {
         self.observer.want(Feed::Pods);
         self.index.catch_up(&mut self.observer).await;
     }

@@ -16,7 +16,7 @@ use nodedrift_engine::{
 };
 use tokio_util::sync::CancellationToken;
 
-use super::setup::Setup;
+use super::{pods::NodeWatch, setup::Setup};
 use crate::output;
 
 /// Between two looks at what is watched, and at what takes a request.
@@ -57,9 +57,11 @@ impl<'a> Context<'a> {
         look(&self.index.borrow().snapshot)
     }
 
-    /// Nothing is concluded while a watch is down.
-    pub fn is_in_sight(&self) -> bool {
-        self.see(|snapshot| [Feed::Claims, Feed::Nodes, Feed::Pods].iter().all(|feed| snapshot.is_live(feed)))
+    /// Takes in a Node's pods. Returns false while a watch is down, when nothing may be concluded.
+    pub fn catch_up(&self, pods: Option<&NodeWatch>) -> bool {
+        let snapshot = &mut self.index.borrow_mut().snapshot;
+        pods.is_none_or(|pods| pods.update(&mut snapshot.pods))
+            && [Feed::Claims, Feed::Nodes].iter().all(|feed| snapshot.is_live(feed))
     }
 
     pub fn time_left(&self) -> SignedDuration {

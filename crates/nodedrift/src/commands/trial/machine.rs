@@ -21,7 +21,10 @@ use nodedrift_engine::{
 use serde::Deserialize;
 use serde_json::json;
 
-use super::context::{Context, GLANCE, POLL};
+use super::{
+    context::{Context, GLANCE, POLL},
+    pods::NodeWatch,
+};
 
 pub struct Machine<'a> {
     pub context: &'a Context<'a>,
@@ -30,6 +33,8 @@ pub struct Machine<'a> {
     pub prefix: &'static str,
     pub site: Site,
     joining: Joining<'a>,
+    /// Once it has a Node.
+    pods: Option<NodeWatch>,
     was_fenced: Cell<bool>,
 }
 
@@ -66,7 +71,7 @@ impl<'a> Machine<'a> {
                 .map_err(cannot("patch the class's copy"))?;
         }
         let joining = Joining::new(context.timing, &setup.secrets, Timestamp::now());
-        let mut machine = Self { context, launch, prefix, site, joining, was_fenced: Cell::new(false) };
+        let mut machine = Self { context, launch, prefix, site, joining, pods: None, was_fenced: Cell::new(false) };
         if let Err(stop) = machine.reach(Milestone::Joined).await {
             // While any claim has no machine, Karpenter launches none for pending pods.
             if context
@@ -78,6 +83,7 @@ impl<'a> Machine<'a> {
         }
         let fences = context.objects(&resources::pods(), Some(&setup.fence.namespace));
         fences.create(&setup.fence.pod(&machine.site)).await.map_err(cannot("keep production off the node"))?;
+        machine.pods = Some(NodeWatch::start(context.client, &machine.site.node.name).await);
         // Before it is initialized, since a DaemonSet may have to remove a startup taint.
         machine.reach(Milestone::Registered).await?;
         machine.cordon().await.map_err(cannot("cordon the Node"))?;
@@ -85,9 +91,9 @@ impl<'a> Machine<'a> {
     }
 
     pub async fn reach(&mut self, milestone: Milestone) -> Result<(), Stop> {
-        let Self { context, prefix, site, joining, .. } = self;
+        let Self { context, prefix, site, joining, pods, .. } = self;
         let look = async || {
-            look(context, &site.claim, |snapshot, claim, now| {
+            look(context, &site.claim, pods.as_ref(), |snapshot, claim, now| {
                 site.node = snapshot.node_of(claim).map(|node| node.meta.clone()).unwrap_or_default();
                 joining.look(snapshot, claim, milestone, now)
             })
@@ -101,7 +107,7 @@ impl<'a> Machine<'a> {
         &self,
         judge: impl FnOnce(&Snapshot, &Claim, Timestamp) -> Result<Progress, Stop>,
     ) -> Result<Progress, Stop> {
-        look(self.context, &self.site.claim, |snapshot, claim, now| {
+        look(self.context, &self.site.claim, self.pods.as_ref(), |snapshot, claim, now| {
             let progress = judge(snapshot, claim, now)?;
             let mut pods = snapshot.pods.on(&self.site.node.name).iter().filter(|pod| pod.is_active());
             let is_fenced = pods.any(|pod| pod.meta.labels.get(names::COMPONENT) == Some(Fence::COMPONENT));
@@ -153,11 +159,13 @@ impl<'a> Machine<'a> {
 async fn look(
     context: &Context<'_>,
     Meta { name, version, .. }: &Meta,
+    pods: Option<&NodeWatch>,
     judge: impl FnOnce(&Snapshot, &Claim, Timestamp) -> Result<Progress, Stop>,
 ) -> Result<Progress, Stop> {
     let waiting = |state: &str| Some(Ok(Progress::Waiting(Subject::Node, state.to_owned())));
+    let is_in_sight = context.catch_up(pods);
     let judged = context.see(|snapshot| match snapshot.trials.claims.get(name) {
-        _ if !context.is_in_sight() => waiting("a watch is down"),
+        _ if !is_in_sight => waiting("a watch is down"),
         None if snapshot.claims_version < *version => waiting("no machine is launched yet"),
         claim => claim.filter(|claim| !claim.meta.deleting).map(|claim| judge(snapshot, claim, Timestamp::now())),
     });

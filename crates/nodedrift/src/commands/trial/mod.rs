@@ -5,6 +5,7 @@
 mod context;
 mod course;
 mod machine;
+mod pods;
 mod render;
 mod residents;
 mod setup;

@@ -25,7 +25,7 @@ use nodedrift_engine::{
         },
     },
     model::spec::sensitive_strings,
-    observe::{Feed, FeedState, trials::PREFIX},
+    observe::trials::PREFIX,
 };
 use serde_json::Value;
 
@@ -70,9 +70,10 @@ pub async fn all(session: &mut Session, proposal: &Proposal, pools: &[Text], wis
         return Ok(Vec::new());
     }
     let client = session.client.clone();
-    let (declared, ()) = tokio::join!(declarations(&client), session.read_all_pods());
-    if let Some(FeedState::Down(cause)) = session.snapshot().feeds.get(&Feed::Pods) {
-        bail!("cannot list pods: {cause}");
+    let (declared, pods) =
+        tokio::join!(declarations(&client), super::pods::of_pools(&client, session.snapshot(), pools));
+    for pod in pods? {
+        session.index.snapshot.pods.put(pod);
     }
     let (session, declared) = (&*session, declared?);
     let setups = pools.iter().map(async |pool| {
@@ -225,7 +226,14 @@ impl Setup {
         let (claims, class, pods) = (resources::claims(), &self.edit.kind, resources::pods());
         let of_class = ["create", "patch", "delete"].map(|verb| (class, verb));
         let (nodes, jobs) = (resources::nodes(), resources::jobs());
-        let rights = [(&claims, "create"), (&claims, "delete"), (&pods, "delete"), (&nodes, "patch"), (&jobs, "list")];
+        let rights = [
+            (&claims, "create"),
+            (&claims, "delete"),
+            (&pods, "watch"),
+            (&pods, "delete"),
+            (&nodes, "patch"),
+            (&jobs, "list"),
+        ];
         let rights = rights.into_iter().chain(of_class.into_iter().filter(|_| self.edit.is_class_edited));
         try_join_all(rights.map(|(resource, verb)| needs(resource, None, verb))).await?;
 
