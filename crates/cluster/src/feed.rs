@@ -14,7 +14,13 @@ use tokio::{
     time::{Instant, sleep},
 };
 
-use crate::{error::Error, kinds::Served, reads, scope::Scope, slim::Slim};
+use crate::{
+    error::Error,
+    kinds::Served,
+    reads::{self, on_node},
+    scope::Scope,
+    slim::Slim,
+};
 
 /// A page of Nodes is held three times over while it is decoded, and that is our peak memory.
 const PAGE: u32 = 100;
@@ -95,10 +101,7 @@ impl Source {
     /// caller starts over, so that the end of a list always tells that the feed is whole again.
     pub async fn follow(&self, resource: &ApiResource) -> Result<(), Error> {
         let of_claims = ListParams { label_selector: self.scope.selector.clone(), ..ListParams::default() };
-        let of_pods = ListParams {
-            field_selector: self.scope.node.as_ref().map(|it| format!("spec.nodeName={it}")),
-            ..ListParams::default()
-        };
+        let of_pods = ListParams { field_selector: self.scope.node.as_deref().map(on_node), ..ListParams::default() };
         match self.feed {
             Feed::Claims if self.scope.once => self.list(resource, of_claims, Object::Claim).await,
             Feed::Nodes if self.scope.once => self.list(resource, ListParams::default(), Object::Node).await,
@@ -136,6 +139,14 @@ impl Source {
             Feed::Claims => (
                 Api::all_with(self.client.clone(), resource),
                 watcher::Config { label_selector: self.scope.selector.clone(), ..config },
+            ),
+            Feed::Pods => (
+                Api::all_with(self.client.clone(), resource),
+                match &self.scope.node {
+                    // Only the API server's cache has an index of pods by Node.
+                    Some(node) => config.fields(&on_node(node)).any_semantic(),
+                    None => config,
+                },
             ),
             // Events of objects that have no namespace are kept in this one.
             Feed::Complaints => {

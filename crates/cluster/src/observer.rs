@@ -142,7 +142,7 @@ impl Observer {
     }
 }
 
-async fn keep(source: Source, mut crds: Crds, mut resync: watch::Receiver<()>) {
+pub(crate) async fn keep(source: Source, mut crds: Crds, mut resync: watch::Receiver<()>) {
     let backoff = |longest| {
         ExponentialBuilder::new()
             .with_min_delay(Duration::from_millis(100))

@@ -102,6 +102,15 @@ pub async fn pods<T: View>(client: &Client) -> Result<Vec<T>, Error> {
     list(client, &resources::pods(), ListParams::default().fields("spec.nodeName!=")).await
 }
 
+/// The pods of one Node, or if its name is empty those of none.
+pub async fn pods_on<T: View>(client: &Client, node: &str) -> Result<Vec<T>, Error> {
+    cached(client, &resources::pods(), ListParams::default().fields(&on_node(node))).await
+}
+
+pub(crate) fn on_node(node: &str) -> String {
+    format!("spec.nodeName={node}")
+}
+
 /// The Events of every DriftPolicy that the API server still keeps.
 pub async fn policy_events(client: &Client) -> Result<Vec<PolicyEvent>, Error> {
     let events = Api::<CoreEvent>::namespaced(client.clone(), "default");

@@ -10,6 +10,6 @@ pub struct Scope {
     pub once: bool,
     /// Narrows the claims to those that this label selector matches.
     pub selector: Option<String>,
-    /// Narrows a single list of pods to those of this Node.
+    /// Narrows the pods to those of this Node, or if it is empty to those of none.
     pub node: Option<String>,
 }

@@ -1,7 +1,8 @@
 //! Notices writes that are accepted and do not last: the same one is wanted again and again, each time at once.
 //!
 //! One that is undone now and then, as a gate is by a GitOps sync, never adds up to that. But every
-//! [`Purpose::Contest`] counts, however late it comes: nothing is gained by answering those for ever.
+//! [`Purpose::Contest`] counts, however late it comes: nothing is gained by answering those for ever. Nor does it take
+//! repeats, if the server's own answer lacks what was written.
 
 use std::{collections::HashMap, time::Duration};
 
@@ -24,12 +25,15 @@ struct Series {
     answered: u32,
     /// When it was last accepted, or its backoff ends.
     since: Instant,
+    /// The answer to the last one showed it undone.
+    is_certain: bool,
 }
 
 impl Series {
     fn is_running(&self, purpose: Purpose, busy_at: Option<Instant>, now: Instant) -> bool {
         match busy_at {
             _ if purpose == Purpose::Contest => true,
+            _ if self.is_certain => now < self.since + AT_ONCE,
             // A gate never stands in the queue.
             _ if purpose == Purpose::Gate => now < self.since + GATE_AT_ONCE,
             Some(busy_at) => now < busy_at.clamp(self.since, self.since + LONGEST_QUEUE) + AT_ONCE,
@@ -64,13 +68,20 @@ impl Repeats {
         }
         // The first contest already answers a write that was undone.
         let (content, accepted) = (content_of(write), (write.purpose == Purpose::Contest).into());
-        let new = || Series { content, accepted, answered: 0, since: now };
+        let new = || Series { content, accepted, answered: 0, since: now, is_certain: false };
         let series = self.series.entry(key).or_insert_with(new);
         if series.content != content || !series.is_running(write.purpose, self.busy_at, now) {
             *series = new();
         }
-        (series.accepted, series.since) = (series.accepted + 1, now);
+        (series.accepted, series.since, series.is_certain) = (series.accepted + 1, now, false);
         series.accepted >= MOST
+    }
+
+    /// For a write that was just accepted, and that admission has taken out.
+    pub fn undone_in_answer(&mut self, write: &Write) {
+        if let Some(series) = self.series.get_mut(&(write.target.clone(), write.purpose)) {
+            (series.accepted, series.is_certain) = (series.accepted.max(MOST), true);
+        }
     }
 
     /// Whether wanting this write shows that it was undone once too often. It says so once per acceptance.

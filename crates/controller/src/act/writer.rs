@@ -91,6 +91,12 @@ impl Writer {
         admits
     }
 
+    /// Backs off from a write that the server's answer does not show.
+    pub fn undone_in_answer(&mut self, write: &Write) {
+        self.backoffs.repeats.undone_in_answer(write);
+        self.admits(write);
+    }
+
     /// Whether this is the contest that we give up on. It says so once.
     pub fn concedes(&mut self, write: &Write) -> bool {
         write.purpose == Purpose::Contest && self.backoffs.repeats.take_undone(write, Instant::now())

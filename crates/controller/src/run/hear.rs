@@ -4,9 +4,10 @@ use jiff::Timestamp;
 use nodedrift_api::{Claim, ClassRef, GroupKind};
 use nodedrift_cluster::{Object, Touched, Update, feed_of, is_left_to_watch};
 use nodedrift_engine::{
+    karpenter::gate::Gate,
     observe::{Feed, FeedState, timeline::Generation},
     rollout::effects::gate,
-    write::{Purpose, Target},
+    write::{Op, Purpose, Target, Write},
 };
 use tracing::info;
 
@@ -118,6 +119,23 @@ impl Controller {
         }
     }
 
+    /// `version` is that of the server's answer.
+    fn on_pool_written(&mut self, name: &str, version: u64, write: &Write) {
+        let pool = self.index.snapshot.current(&GroupKind::pool().named(name));
+        let Some(pool) = pool.and_then(|pool| pool.pool.as_ref()) else { return };
+        if write.purpose == Purpose::Gate
+            && pool.meta.version == version
+            && Gate::of(pool) == Gate::Lost
+            && matches!(write.op, Op::Merge(_))
+        {
+            self.writer.undone_in_answer(write);
+        }
+        // Until this has gone out, the user's server-side apply conflicts. So it does not wait for a plan.
+        if let Some(write) = gate::disown(pool) {
+            self.planning.writes.push_front(write);
+        }
+    }
+
     pub(super) fn on_done(&mut self, Done { mut write, answer, version }: Done) {
         let is_patch = write.op.is_patch();
         let feed = feed_of(&write.target);
@@ -144,6 +162,7 @@ impl Controller {
         {
             self.freshness.wrote(name, version);
         }
+        let answered = object.as_ref().map(|object| object.meta().version);
         let touched = match feed.zip(object) {
             Some((feed, object)) if is_patch => self.index.fold(&feed, object, Timestamp::now()),
             _ => Touched::Nothing,
@@ -153,12 +172,8 @@ impl Controller {
             if write.purpose == Purpose::Ledger && answer.is_some() {
                 self.planning.on_ledger_stored(&mut write);
             }
-            // Until this has gone out, the user's server-side apply conflicts. So it does not wait for a plan.
-            if let (Target::Pool(name), Some(_)) = (&write.target, &answer) {
-                let pool = self.index.snapshot.current(&GroupKind::pool().named(name));
-                if let Some(write) = pool.and_then(|pool| gate::disown(pool.pool.as_ref()?)) {
-                    self.planning.writes.push_front(write);
-                }
+            if let (Target::Pool(name), Some(version)) = (&write.target, answered) {
+                self.on_pool_written(name, version, &write);
             }
             self.planning.soon();
         } else if std::mem::take(&mut self.planning.overtaken) {

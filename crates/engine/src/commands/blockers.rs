@@ -54,11 +54,8 @@ pub fn obstacles(snapshot: &Snapshot, claim: &Claim, now: Timestamp) -> Obstacle
 fn by_budgets(snapshot: &Snapshot, pool: &Pool, now: Timestamp) -> Vec<String> {
     let name = &pool.meta.name;
     let mut blockers = Vec::from_iter(pool.unreadable_budget());
-    let members: Vec<_> = snapshot
-        .claims
-        .values()
-        .filter(|claim| claim.pool() == Some(name) && !claim.is_gone() && claim.is(karpenter::INITIALIZED))
-        .collect();
+    let members: Vec<_> =
+        snapshot.claims_of(name).filter(|claim| !claim.is_gone() && claim.is(karpenter::INITIALIZED)).collect();
     let down = members
         .iter()
         .filter(|claim| claim.is_leaving() || snapshot.node_of(claim).is_some_and(|node| !node.is_ready()))

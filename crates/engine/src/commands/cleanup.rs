@@ -42,10 +42,7 @@ pub fn preview(snapshot: &Snapshot) -> Vec<(Write, String)> {
 
 fn others(snapshot: &Snapshot) -> impl Iterator<Item = (Write, String)> {
     let pools = snapshot.pools().filter_map(|(current, pool)| {
-        let of_pool = snapshot
-            .claims
-            .values()
-            .filter(|claim| claim.pool() == Some(&current.meta.name) && !HandOff::of(claim).is_recorded());
+        let of_pool = snapshot.claims_of(&current.meta.name).filter(|claim| !HandOff::of(claim).is_recorded());
         let released = of_pool.filter(|claim| karpenters_drifted(claim).is_some() || is_shielded(claim)).count();
         let removal = gate::take_away(pool)
             .map(|write| (write, format!("remove the gate, which releases {released} drifted nodes to Karpenter")));

@@ -96,6 +96,10 @@ impl Snapshot {
         self.claims.get(&name.into())
     }
 
+    pub fn claims_of(&self, pool: &str) -> impl Iterator<Item = &Claim> + Clone {
+        self.claims.values().filter(move |claim| claim.pool() == Some(pool))
+    }
+
     pub fn node_of(&self, claim: &Claim) -> Option<&Node> {
         let name = Some(&claim.node_name).filter(|name| !name.is_empty());
         let node = self.nodes.get(name.or_else(|| self.nodes_by_provider_id.get(&claim.provider_id))?)?;

@@ -29,7 +29,8 @@ pub(super) struct Pin {
 }
 
 pub(super) fn commonest<T: PartialEq + Clone>(items: &[T]) -> Option<T> {
-    items.iter().max_by_key(|item| items.iter().filter(|other| other == item).count()).cloned()
+    let distinct = items.iter().enumerate().filter(|(at, item)| !items[at + 1..].contains(item)).map(|(_, item)| item);
+    distinct.max_by_key(|item| items.iter().filter(|other| other == item).count()).cloned()
 }
 
 /// The error says why the class cannot be pinned.

@@ -51,10 +51,6 @@ pub fn pools_to_try(proposal: &Proposal, preview: &Preview, named: &[String]) ->
     Ok(pools.into_iter().filter(launches_anew).map(Text::from).collect())
 }
 
-pub fn claims_of<'a>(snapshot: &'a Snapshot, pool: &'a str) -> impl Iterator<Item = &'a Claim> + Clone {
-    snapshot.claims.values().filter(move |claim| claim.pool() == Some(pool))
-}
-
 /// The metadata of anything that the trial makes.
 pub(super) fn metadata(trial: &str, name: &str) -> Value {
     json!({"name": name, "labels": {names::TRIAL: trial}})
@@ -100,7 +96,7 @@ impl Launch {
         labels.extend((&*class.group == "karpenter.azure.com").then(|| (karpenter::POOL.to_owned(), String::new())));
         for rule in requirements.iter().filter(|rule| !requirement::is_providers(&rule.key)) {
             let rules = requirements.iter().filter(|other| other.key == rule.key);
-            let in_use = claims_of(snapshot, pool).filter_map(|claim| claim.meta.labels.get(&rule.key));
+            let in_use = snapshot.claims_of(pool).filter_map(|claim| claim.meta.labels.get(&rule.key));
             let listed = rules.clone().flat_map(|rule| &rule.values).map(String::as_str);
             let is_allowed = |value: &&str| rules.clone().all(|it| requirement::holds(it, Some(value)) == Some(true));
             if let Some(value) = in_use.chain(listed).chain(["0", "2147483647"]).find(is_allowed) {
@@ -111,7 +107,7 @@ impl Launch {
             pool: pool.clone(),
             class,
             taints: read(&template, "spec", "taints")?,
-            instance_types: instance_types(claims_of(snapshot, pool), &requirements),
+            instance_types: instance_types(snapshot.claims_of(pool), &requirements),
             requests: Value::Null,
             template,
             requirements,
@@ -227,7 +223,7 @@ fn narrow_to_news(requirements: &mut [Requirement], today: &[Requirement]) {
 
 /// One node cannot stand for another architecture.
 pub fn untried_architectures(snapshot: &Snapshot, pool: &str, tried: &Labels) -> BTreeSet<String> {
-    let in_use = claims_of(snapshot, pool).filter_map(|claim| snapshot.label(claim, kubernetes::ARCH));
+    let in_use = snapshot.claims_of(pool).filter_map(|claim| snapshot.label(claim, kubernetes::ARCH));
     in_use.filter(|other| tried.get(kubernetes::ARCH).is_some_and(|tried| tried != *other)).map(str::to_owned).collect()
 }
 

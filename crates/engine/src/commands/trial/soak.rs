@@ -8,7 +8,7 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::{
-    launch::{Launch, claims_of},
+    launch::Launch,
     report::{Stop, Subject},
     stages::Progress,
     workloads::Workload,
@@ -86,7 +86,7 @@ enum Finding {
 
 impl Soak {
     pub fn new(snapshot: &Snapshot, pool: &str, length: SignedDuration, patience: SignedDuration) -> Self {
-        let old = claims_of(snapshot, pool).filter_map(|claim| snapshot.node_of(claim));
+        let old = snapshot.claims_of(pool).filter_map(|claim| snapshot.node_of(claim));
         let tolerated = common_faults(old).into_iter().cloned().collect();
         Self { length, patience, tolerated, began: None, steady: BTreeMap::new(), doubted: BTreeMap::new() }
     }

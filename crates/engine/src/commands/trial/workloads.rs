@@ -14,7 +14,6 @@ use nodedrift_api::{
 use serde_json::{Value, json};
 
 use super::{
-    launch::claims_of,
     pods::{labels_of, needs_of},
     selections::{Declared, Kind, Selections},
     timing::Timing,
@@ -88,7 +87,7 @@ fn title_of(pod: &Pod) -> String {
 impl Workloads {
     pub fn of(snapshot: &Snapshot, pool: &str, declared: &Declarations, timing: Timing, now: Timestamp) -> Self {
         let mut in_pool = BTreeMap::<_, Vec<&Pod>>::new();
-        let pods = claims_of(snapshot, pool).flat_map(|claim| snapshot.pods.on(&claim.node_name)).map(Arc::as_ref);
+        let pods = snapshot.claims_of(pool).flat_map(|claim| snapshot.pods.on(&claim.node_name)).map(Arc::as_ref);
         for pod in pods.filter(|it| it.is_active() && !it.node_name.is_empty() && it.owner.as_deref() != Some("Node")) {
             in_pool.entry(title_of(pod)).or_default().push(pod);
         }
@@ -97,8 +96,7 @@ impl Workloads {
         for (title, _) in daemon_sets {
             in_pool.entry(title.clone()).or_default();
         }
-        let types =
-            claims_of(snapshot, pool).filter_map(|it| Some((&it.node_name, it.meta.labels.get(INSTANCE_TYPE)?)));
+        let types = snapshot.claims_of(pool).filter_map(|it| Some((&it.node_name, it.meta.labels.get(INSTANCE_TYPE)?)));
         let types: BTreeMap<_, _> = types.collect();
         let mut in_pool: Vec<_> = in_pool.into_iter().collect();
         in_pool.sort_by_key(|(_, pods)| Reverse(pods.len()));

@@ -1,11 +1,10 @@
 //! Whether the controller may read each kind of class that a claim or a pool names, and how to let it.
 
-use std::{collections::BTreeSet, time::Duration};
+use std::collections::BTreeSet;
 
-use k8s_openapi::api::authorization::v1::{ResourceAttributes, SelfSubjectAccessReview};
-use kube::{Api, Client, api::PostParams, core::ApiResource};
+use kube::{Client, core::ApiResource};
 use nodedrift_api::GroupKind;
-use nodedrift_cluster::{Error, within};
+use nodedrift_cluster::{Error, Objects};
 use nodedrift_engine::{
     decide::{Check, Verdict},
     observe::Snapshot,
@@ -64,17 +63,8 @@ fn in_use(snapshot: &Snapshot) -> BTreeSet<GroupKind> {
 }
 
 async fn review(client: &Client, resource: &ApiResource) -> Result<Right, Error> {
-    let api = Api::<SelfSubjectAccessReview>::all(client.clone());
     for verb in ["list", "watch"] {
-        let mut question = SelfSubjectAccessReview::default();
-        question.spec.resource_attributes = Some(ResourceAttributes {
-            group: Some(resource.group.clone()),
-            resource: Some(resource.plural.clone()),
-            verb: Some(verb.to_owned()),
-            ..ResourceAttributes::default()
-        });
-        let answer = within(Duration::from_secs(30), api.create(&PostParams::default(), &question)).await?;
-        if !answer.status.is_some_and(|status| status.allowed) {
+        if !Objects::new(client, resource, None).may(verb).await? {
             return Ok(Right::Denied);
         }
     }

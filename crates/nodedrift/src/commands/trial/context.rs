@@ -5,30 +5,26 @@ use std::{cell::RefCell, time::Duration};
 use indicatif::{MultiProgress, ProgressBar, ProgressFinish, ProgressStyle};
 use jiff::{SignedDuration, Timestamp};
 use kube::{Client, core::ApiResource};
-use nodedrift_cluster::{Index, Objects};
+use nodedrift_cluster::{Index, NodePods, Objects};
 use nodedrift_engine::{
     commands::trial::{
         report::{Stop, Subject},
         stages::Progress,
-        timing::Timing,
     },
-    observe::{Feed, Snapshot},
+    observe::{Feed, FeedState, Snapshot},
 };
 use tokio_util::sync::CancellationToken;
 
-use super::{pods::NodeWatch, setup::Setup};
+use super::setup::Setup;
 use crate::output;
 
 /// Between two looks at what is watched, and at what takes a request.
 pub const GLANCE: Duration = Duration::from_millis(50);
 pub const POLL: Duration = Duration::from_millis(500);
-/// Requests in flight. A node takes a hundred copies, and the API server may be far away.
-pub const AT_ONCE: usize = 16;
 
 pub struct Context<'a> {
     pub client: &'a Client,
     pub setup: &'a Setup,
-    pub timing: Timing,
     index: &'a RefCell<Index>,
     deadline: Timestamp,
     stop: &'a CancellationToken,
@@ -39,14 +35,13 @@ impl<'a> Context<'a> {
     pub fn new(
         (client, index): (&'a Client, &'a RefCell<Index>),
         setup: &'a Setup,
-        timing: Timing,
         (stop, screen): (&'a CancellationToken, &MultiProgress),
     ) -> Self {
         let style = ProgressStyle::with_template("{spinner} {elapsed:>3} {prefix} {wide_msg}").expect("it is valid");
         let line = screen.add(ProgressBar::new_spinner().with_style(style).with_finish(ProgressFinish::AndClear));
         line.set_prefix(format!("{}:", setup.pool));
         line.enable_steady_tick(Duration::from_millis(120));
-        Self { client, setup, timing, index, deadline: Timestamp::now() + timing.to_work(), stop, line }
+        Self { client, setup, index, deadline: Timestamp::now() + setup.timing.to_work(), stop, line }
     }
 
     pub fn objects(&self, resource: &ApiResource, namespace: Option<&str>) -> Objects {
@@ -57,11 +52,16 @@ impl<'a> Context<'a> {
         look(&self.index.borrow().snapshot)
     }
 
-    /// Takes in a Node's pods. Returns false while a watch is down, when nothing may be concluded.
-    pub fn catch_up(&self, pods: Option<&NodeWatch>) -> bool {
+    /// Takes in a Node's pods. While a watch is down nothing may be concluded, and the error says why it is.
+    pub fn catch_up(&self, pods: Option<&NodePods>) -> Result<(), String> {
         let snapshot = &mut self.index.borrow_mut().snapshot;
-        pods.is_none_or(|pods| pods.update(&mut snapshot.pods))
-            && [Feed::Claims, Feed::Nodes].iter().all(|feed| snapshot.is_live(feed))
+        let down = |feed: Feed, cause: &str| format!("cannot read {feed} objects: {cause}");
+        pods.map_or(Ok(()), |pods| pods.update(&mut snapshot.pods)).map_err(|cause| down(Feed::Pods, &cause))?;
+        [Feed::Claims, Feed::Nodes].into_iter().try_for_each(|feed| match snapshot.feeds.get(&feed) {
+            Some(FeedState::Live) => Ok(()),
+            Some(FeedState::Down(cause)) => Err(down(feed, cause)),
+            _ => Err(down(feed, "they are not served")),
+        })
     }
 
     pub fn time_left(&self) -> SignedDuration {

@@ -19,7 +19,7 @@ use super::{
     context::{Context, POLL},
     machine::Machine,
     residents::Residents,
-    setup::Side,
+    setup::{Setup, Side},
 };
 
 const TODAY: &str = "with today's spec, ";
@@ -66,7 +66,7 @@ impl<'a> Course<'a> {
 
     /// The error is the check that ended it.
     async fn run_pods(&mut self, edit: &mut Residents<'a>) -> Result<(), Check> {
-        let Context { setup, timing, .. } = *self.context;
+        let setup @ Setup { timing, .. } = self.context.setup;
         self.soak(edit, SignedDuration::ZERO).await?;
         edit.fill(|_| true).await.map_err(|stop| stop.blame(None))?;
         if !edit.shut_out.is_empty() {
@@ -116,7 +116,7 @@ impl<'a> Course<'a> {
         let look = async || match classes.get(name).await {
             Ok(mut class) => {
                 status = class["status"].take();
-                stages::class(&status, Timestamp::now().duration_since(began), context.timing, secrets)
+                stages::class(&status, Timestamp::now().duration_since(began), context.setup.timing, secrets)
             }
             Err(error) if matches!(error.code(), Some(403 | 404)) => Err(cannot(error)),
             Err(error) => Ok(Progress::Waiting(Subject::Class, format!("the class cannot be read: {error}"))),
@@ -165,7 +165,7 @@ impl<'a> Course<'a> {
             // A DaemonSet that only the edit brings to the pool is the edit's doing.
             return today.left_out.get(title).map_or(Ok(()), |why| Err(subject.unknown(why)));
         }
-        let length = if let Subject::Probe(_) = subject { SignedDuration::ZERO } else { context.timing.soak };
+        let length = if let Subject::Probe(_) = subject { SignedDuration::ZERO } else { context.setup.timing.soak };
         today.watch(&mut today.soak(length), |other| other == subject).await
     }
 }

@@ -3,9 +3,9 @@
 use std::{cell::Cell, time::Duration};
 
 use jiff::Timestamp;
-use kube::api::{DeleteParams, ListParams};
+use kube::api::DeleteParams;
 use nodedrift_api::{Claim, Labels, Meta, names};
-use nodedrift_cluster::{Error, reads, resources};
+use nodedrift_cluster::{Error, NodePods, reads, resources};
 use nodedrift_engine::{
     commands::{
         preview::Tenant,
@@ -21,10 +21,7 @@ use nodedrift_engine::{
 use serde::Deserialize;
 use serde_json::json;
 
-use super::{
-    context::{Context, GLANCE, POLL},
-    pods::NodeWatch,
-};
+use super::context::{Context, GLANCE, POLL};
 
 pub struct Machine<'a> {
     pub context: &'a Context<'a>,
@@ -34,7 +31,7 @@ pub struct Machine<'a> {
     pub site: Site,
     joining: Joining<'a>,
     /// Once it has a Node.
-    pods: Option<NodeWatch>,
+    pods: Option<NodePods>,
     was_fenced: Cell<bool>,
 }
 
@@ -54,7 +51,7 @@ impl<'a> Machine<'a> {
         wait_for_intruders(context, &launch, prefix).await?;
         context.may_go_on(&Subject::Node)?;
         let claim =
-            launch.claim(&setup.trial, name, copy.unwrap_or(&launch.class.name), (context.timing, context.time_left()));
+            launch.claim(&setup.trial, name, copy.unwrap_or(&launch.class.name), (setup.timing, context.time_left()));
         let claim = claims.create(&claim).await.map_err(cannot("create the NodeClaim"))?;
         let site = Site {
             trial: setup.trial.clone(),
@@ -70,7 +67,7 @@ impl<'a> Machine<'a> {
                 .await
                 .map_err(cannot("patch the class's copy"))?;
         }
-        let joining = Joining::new(context.timing, &setup.secrets, Timestamp::now());
+        let joining = Joining::new(setup.timing, &setup.secrets, Timestamp::now());
         let mut machine = Self { context, launch, prefix, site, joining, pods: None, was_fenced: Cell::new(false) };
         if let Err(stop) = machine.reach(Milestone::Joined).await {
             // While any claim has no machine, Karpenter launches none for pending pods.
@@ -83,7 +80,7 @@ impl<'a> Machine<'a> {
         }
         let fences = context.objects(&resources::pods(), Some(&setup.fence.namespace));
         fences.create(&setup.fence.pod(&machine.site)).await.map_err(cannot("keep production off the node"))?;
-        machine.pods = Some(NodeWatch::start(context.client, &machine.site.node.name).await);
+        machine.pods = Some(NodePods::watch(context.client, &machine.site.node.name).await);
         // Before it is initialized, since a DaemonSet may have to remove a startup taint.
         machine.reach(Milestone::Registered).await?;
         machine.cordon().await.map_err(cannot("cordon the Node"))?;
@@ -159,14 +156,15 @@ impl<'a> Machine<'a> {
 async fn look(
     context: &Context<'_>,
     Meta { name, version, .. }: &Meta,
-    pods: Option<&NodeWatch>,
+    pods: Option<&NodePods>,
     judge: impl FnOnce(&Snapshot, &Claim, Timestamp) -> Result<Progress, Stop>,
 ) -> Result<Progress, Stop> {
-    let waiting = |state: &str| Some(Ok(Progress::Waiting(Subject::Node, state.to_owned())));
-    let is_in_sight = context.catch_up(pods);
+    let waiting = |state: &str| Ok(Progress::Waiting(Subject::Node, state.to_owned()));
+    if let Err(cause) = context.catch_up(pods) {
+        return waiting(&cause);
+    }
     let judged = context.see(|snapshot| match snapshot.trials.claims.get(name) {
-        _ if !is_in_sight => waiting("a watch is down"),
-        None if snapshot.claims_version < *version => waiting("no machine is launched yet"),
+        None if snapshot.claims_version < *version => Some(waiting("no machine is launched yet")),
         claim => claim.filter(|claim| !claim.meta.deleting).map(|claim| judge(snapshot, claim, Timestamp::now())),
     });
     if let Some(judged) = judged {
@@ -187,15 +185,13 @@ async fn look(
 async fn wait_for_intruders(context: &Context<'_>, launch: &Launch, prefix: &str) -> Result<(), Stop> {
     let began = Timestamp::now();
     let look = async || {
-        let unscheduled = ListParams::default().fields("spec.nodeName=");
-        let pending = reads::cached::<Tenant>(context.client, &resources::pods(), unscheduled).await;
-        let pending = pending.map_err(cannot("list the pending pods"))?;
+        let pending = reads::pods_on::<Tenant>(context.client, "").await.map_err(cannot("list the pending pods"))?;
         let mut pending = pending.iter().filter(|tenant| tenant.pod.is_active());
         let Some(Tenant { pod, .. }) = pending.find(|it| launch.would_take(&context.setup.trial, &it.needs)) else {
             return Ok(Progress::Done);
         };
         let state = format!("pod {} is Pending and tolerates every taint, so it would get the node", pod.full_name());
-        let is_over = Timestamp::now() >= began + context.timing.patience();
+        let is_over = Timestamp::now() >= began + context.setup.timing.patience();
         if is_over { Err(Subject::Node.unknown(state)) } else { Ok(Progress::Waiting(Subject::Node, state)) }
     };
     context.until((prefix, POLL * 2), look).await

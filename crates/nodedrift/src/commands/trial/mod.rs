@@ -5,7 +5,6 @@
 mod context;
 mod course;
 mod machine;
-mod pods;
 mod render;
 mod residents;
 mod setup;
@@ -121,7 +120,7 @@ pub async fn run(args: Args, connection: &Connection) -> Result<ExitCode> {
         if !args.yes {
             output::confirm(&format!("Launch {}?", output::count(ready, "node")))?;
         }
-        try_all(session, &setups, timing, args.keep).await?
+        try_all(session, &setups, args.keep).await?
     };
     let report = Report { items, warnings: remarks.warnings };
     output::print(&match args.output {
@@ -154,7 +153,7 @@ fn untried(setup: &Setup) -> Item {
     setup.item(vec![Subject::Setup.unknown(cause).blame(None)])
 }
 
-async fn try_all(session: Session, setups: &[Setup], timing: Timing, keep: bool) -> Result<Vec<Item>> {
+async fn try_all(session: Session, setups: &[Setup], keep: bool) -> Result<Vec<Item>> {
     let client = session.client.clone();
     let (index, follow) = session.share();
     let (stop, screen) = (signals::stop_on_signal()?, indicatif::MultiProgress::new());
@@ -162,7 +161,7 @@ async fn try_all(session: Session, setups: &[Setup], timing: Timing, keep: bool)
         if setup.refusal.is_some() {
             return untried(setup);
         }
-        let context = Context::new((&client, &index), setup, timing, (&stop, &screen));
+        let context = Context::new((&client, &index), setup, (&stop, &screen));
         let mut item = course::run(&context).await;
         if keep && !stop.is_cancelled() {
             item.notes.push("what was made is kept until the timeout, or until `nodedrift try --cleanup`".to_owned());

@@ -5,12 +5,9 @@ use std::{collections::BTreeMap, time::Duration};
 use futures::future::join_all;
 use jiff::SignedDuration;
 use k8s_openapi::api::core::v1::Pod as CorePod;
-use kube::{
-    Api,
-    api::{ListParams, LogParams},
-};
+use kube::{Api, api::LogParams};
 use nodedrift_api::names::kubernetes;
-use nodedrift_cluster::{Error, reads, resources, within};
+use nodedrift_cluster::{Error, Objects, reads, resources, within};
 use nodedrift_engine::commands::{
     preview::Tenant,
     trial::{
@@ -25,8 +22,9 @@ use nodedrift_engine::commands::{
 use serde_json::Value;
 
 use super::{
-    context::{AT_ONCE, Context, POLL},
+    context::POLL,
     machine::{Machine, cannot},
+    setup::{AT_ONCE, Setup},
 };
 
 const LOG_LINES: i64 = 20;
@@ -40,6 +38,9 @@ pub struct Residents<'a> {
     /// How many names have been given out.
     names: usize,
 }
+
+type Wanted<'a> = (Subject, &'a Workload);
+type Draft = Result<Value, NoCopy>;
 
 enum NoCopy {
     LeftOut(String),
@@ -73,7 +74,11 @@ impl<'a> Residents<'a> {
             match arrival(daemon_set, &labels, &self.machine.launch) {
                 _ if self.all.contains_key(&subject) => {}
                 Arrival::ByItself => drop(self.all.insert(subject, Resident::Daemon)),
-                Arrival::AsCopy => self.copy(&[(subject, daemon_set)], None).await?,
+                Arrival::AsCopy => {
+                    let wanted = [(subject, daemon_set)];
+                    let drafts = self.drafts(&wanted)?;
+                    self.create(&wanted, drafts).await?;
+                }
                 Arrival::Never => {}
             }
         }
@@ -88,8 +93,7 @@ impl<'a> Residents<'a> {
         let (setup, launch, labels) = (context.setup, launch.clone(), self.machine.labels());
         let node =
             context.objects(&resources::nodes(), None).get(&site.node.name).await.map_err(cannot("read the Node"))?;
-        let on_it = ListParams::default().fields(&format!("spec.nodeName={}", site.node.name));
-        let tenants = reads::cached::<Tenant>(context.client, &resources::pods(), on_it).await;
+        let tenants = reads::pods_on::<Tenant>(context.client, &site.node.name).await;
         let (tenants, mut room) = (tenants.map_err(cannot("list its pods"))?, Room::of(&node));
         tenants.iter().filter(|tenant| tenant.pod.is_daemon()).for_each(|daemon| room.take(&daemon.needs));
 
@@ -106,10 +110,10 @@ impl<'a> Residents<'a> {
 
         let others = tenants.iter().filter(|it| !it.pod.is_daemon() && !it.pod.finished).map(|tenant| &tenant.needs);
         others.chain(setup.probes.iter().map(|probe| &probe.needs)).for_each(|needs| room.take(needs));
-        let mut wanted = Vec::new();
+        let (mut wanted, in_pool) = (Vec::new(), launch.in_pool(&labels));
         for application in &setup.workloads.applications {
             let subject = Subject::Copy(application.title.clone());
-            if !application.needs.accepts(&launch.in_pool(&labels), &launch.taints) {
+            if !application.needs.accepts(&in_pool, &launch.taints) {
                 let why = "it would not be scheduled on a node with these labels and taints";
                 self.left_out.insert(application.title.clone(), why.to_owned());
             } else if is_wanted(&subject) {
@@ -117,38 +121,50 @@ impl<'a> Residents<'a> {
             }
         }
         for some in wanted.chunks(AT_ONCE) {
-            self.copy(some, Some(&mut room)).await?;
+            let drafts = self.drafts(some)?;
+            let drafts = self.fit(some, drafts, &mut room).await;
+            self.create(some, drafts).await?;
         }
         Ok(())
     }
 
-    /// Makes these copies at once, or notes why there is none. Earlier ones have first call on the room.
-    async fn copy(&mut self, wanted: &[(Subject, &Workload)], room: Option<&mut Room>) -> Result<(), Stop> {
+    fn pods_beside(&self, workload: &Workload) -> Objects {
+        self.machine.context.objects(&resources::pods(), Some(&workload.namespace))
+    }
+
+    fn drafts(&mut self, wanted: &[Wanted]) -> Result<Vec<Draft>, Stop> {
         let Machine { context, site, .. } = &self.machine;
         wanted.iter().try_for_each(|(subject, _)| context.may_go_on(subject))?;
-        let pods_of = |workload: &Workload| context.objects(&resources::pods(), Some(&workload.namespace));
-        let drafts = (self.names..).zip(wanted).map(async |(number, (_, workload))| {
-            let template = workload.copy.as_ref().map_err(|why| NoCopy::LeftOut(why.clone()))?;
-            let pod = site.pod(&site.name(number, &workload.name), template);
-            let Some(room) = &room else { return Ok((pod, workload.needs.clone())) };
-            room.check(&workload.needs).map_err(NoCopy::LeftOut)?;
-            // Defaults and injected sidecars add to it.
-            let needs = needs_of(&pods_of(workload).rehearse(&pod).await?);
-            Ok::<_, NoCopy>((pod, needs))
-        });
-        let mut drafts = join_all(drafts).await;
+        let numbers = self.names..;
         self.names += wanted.len();
-        if let Some(room) = room {
-            for draft in &mut drafts {
-                let Ok((_, needs)) = draft else { continue };
-                match room.check(needs) {
-                    Ok(()) => room.take(needs),
-                    Err(why) => *draft = Err(NoCopy::LeftOut(why)),
-                }
-            }
-        }
-        let made = wanted.iter().zip(drafts).map(async |((_, it), draft)| Ok(pods_of(it).create(&draft?.0).await?));
-        for ((subject, Workload { title, .. }), made) in wanted.iter().zip(join_all(made).await) {
+        let drafts = numbers.zip(wanted).map(|(number, (_, workload))| {
+            let template = workload.copy.as_ref().map_err(|why| NoCopy::LeftOut(why.clone()))?;
+            Ok(site.pod(&site.name(number, &workload.name), template))
+        });
+        Ok(drafts.collect())
+    }
+
+    /// Earlier ones have first call on the room. Each is rehearsed, since defaults and injected sidecars add to its needs.
+    async fn fit(&self, wanted: &[Wanted<'_>], drafts: Vec<Draft>, room: &mut Room) -> Vec<Draft> {
+        let rehearsed = wanted.iter().zip(drafts).map(async |((_, workload), draft)| {
+            let pod = draft?;
+            room.check(&workload.needs).map_err(NoCopy::LeftOut)?;
+            Ok::<_, NoCopy>((needs_of(&self.pods_beside(workload).rehearse(&pod).await?), pod))
+        });
+        let fitted = join_all(rehearsed).await.into_iter().map(|rehearsed| {
+            let (needs, pod) = rehearsed?;
+            room.check(&needs).map_err(NoCopy::LeftOut)?;
+            room.take(&needs);
+            Ok(pod)
+        });
+        fitted.collect()
+    }
+
+    /// Makes these copies at once, or notes why there is none.
+    async fn create(&mut self, wanted: &[Wanted<'_>], drafts: Vec<Draft>) -> Result<(), Stop> {
+        let made = wanted.iter().zip(drafts).map(async |((_, it), pod)| Ok(self.pods_beside(it).create(&pod?).await?));
+        let made = join_all(made).await;
+        for ((subject, Workload { title, .. }), made) in wanted.iter().zip(made) {
             match made {
                 Ok(pod) => {
                     self.left_out.remove(title);
@@ -175,8 +191,8 @@ impl<'a> Residents<'a> {
     }
 
     pub fn soak(&self, length: SignedDuration) -> Soak {
-        let context @ Context { setup, timing, .. } = self.machine.context;
-        context.see(|snapshot| Soak::new(snapshot, &setup.pool, length, timing.patience()))
+        let Setup { pool, timing, .. } = self.machine.context.setup;
+        self.machine.context.see(|snapshot| Soak::new(snapshot, pool, length, timing.patience()))
     }
 
     /// Until those that count have come through the soak.

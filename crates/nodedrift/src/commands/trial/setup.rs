@@ -1,7 +1,7 @@
 //! Works out each pool's trial, and has the API server rehearse it, before anything is paid for.
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use futures::future::try_join_all;
+use futures::{StreamExt, TryStreamExt, future::try_join_all, stream};
 use jiff::Timestamp;
 use k8s_openapi::api::{
     apps::v1::{DaemonSet, Deployment, ReplicaSet, StatefulSet},
@@ -9,7 +9,7 @@ use k8s_openapi::api::{
     networking::v1::NetworkPolicy,
 };
 use kube::{api::ListParams, core::ApiResource};
-use nodedrift_api::{ClassRef, GroupKind, Meta, Text};
+use nodedrift_api::{ClassRef, GroupKind, Meta, Pod, Text};
 use nodedrift_cluster::{Error, Objects, Served, discover, reads, resources};
 use nodedrift_engine::{
     commands::{
@@ -25,11 +25,14 @@ use nodedrift_engine::{
         },
     },
     model::spec::sensitive_strings,
-    observe::trials::PREFIX,
+    observe::{Snapshot, trials::PREFIX},
 };
 use serde_json::Value;
 
 use crate::session::Session;
+
+/// Requests in flight. A node takes a hundred copies, and the API server may be far away.
+pub const AT_ONCE: usize = 16;
 
 /// A pool and its class, with the edit or without.
 pub struct Side {
@@ -58,6 +61,7 @@ pub struct Setup {
     pub today: Option<Side>,
     pub workloads: Workloads,
     pub probes: Vec<Probe>,
+    pub timing: Timing,
     pub fence: Fence,
     pub secrets: Secrets,
     /// Why it cannot begin.
@@ -70,19 +74,25 @@ pub async fn all(session: &mut Session, proposal: &Proposal, pools: &[Text], wis
         return Ok(Vec::new());
     }
     let client = session.client.clone();
-    let (declared, pods) =
-        tokio::join!(declarations(&client), super::pods::of_pools(&client, session.snapshot(), pools));
+    let (declared, pods) = tokio::join!(declarations(&client), pods_of(&client, session.snapshot(), pools));
     for pod in pods? {
         session.index.snapshot.pods.put(pod);
     }
     let (session, declared) = (&*session, declared?);
     let setups = pools.iter().map(async |pool| {
         let mut setup = Setup::new(session, proposal, pool, &declared, wishes).await?;
-        let refusal = setup.rehearse(session, &declared.selections, wishes.timing).await.err();
+        let refusal = setup.rehearse(session, &declared.selections).await.err();
         setup.refusal = refusal.map(|error| format!("{error:#}"));
         Ok(setup)
     });
     try_join_all(setups).await
+}
+
+/// Node by Node, since a pool is a small part of a large cluster.
+async fn pods_of(client: &kube::Client, snapshot: &Snapshot, pools: &[Text]) -> Result<Vec<Pod>> {
+    let nodes = pools.iter().flat_map(|pool| snapshot.claims_of(pool)).map(|claim| &claim.node_name);
+    let lists = nodes.filter(|node| !node.is_empty()).map(|node| reads::pods_on(client, node));
+    stream::iter(lists).buffer_unordered(AT_ONCE).try_concat().await.context("cannot list pods")
 }
 
 async fn declarations(client: &kube::Client) -> Result<Declarations> {
@@ -182,6 +192,7 @@ impl Setup {
             today,
             workloads,
             probes: probes.clone(),
+            timing: *timing,
             fence,
             secrets,
             refusal: None,
@@ -216,7 +227,7 @@ impl Setup {
     }
 
     /// Fails with what would stop the trial, or keep us from removing it. It also finds the fence a namespace.
-    async fn rehearse(&mut self, session: &Session, selections: &Selections, timing: Timing) -> Result<()> {
+    async fn rehearse(&mut self, session: &Session, selections: &Selections) -> Result<()> {
         let (client, name) = (&session.client, self.name());
         let needs = async |resource: &ApiResource, namespace: Option<&str>, verb: &str| {
             let may = Objects::new(client, resource, namespace).may(verb).await?;
@@ -243,7 +254,7 @@ impl Setup {
                 |error: Error| anyhow!("a copy of the class is refused: {}", self.secrets.hide(&error.to_string()));
             Objects::new(client, class, None).rehearse(&copy).await.map_err(refusal)?;
         }
-        let claim = self.edit.launch.claim(&self.trial, &name, &name, (timing, timing.to_work()));
+        let claim = self.edit.launch.claim(&self.trial, &name, &name, (self.timing, self.timing.to_work()));
         let claim = Objects::new(client, &claims, None).rehearse(&claim).await.context("the NodeClaim is refused")?;
         let uid = claim["metadata"]["uid"].as_str().unwrap_or_default().into();
         let claim = Meta { name: name.as_str().into(), uid, ..Meta::default() };

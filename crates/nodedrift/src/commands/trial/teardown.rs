@@ -17,7 +17,7 @@ use nodedrift_engine::{
 };
 use tokio::time::{Instant, sleep};
 
-use super::context::AT_ONCE;
+use super::setup::AT_ONCE;
 use crate::{
     connection::Connection,
     output,
