@@ -234,9 +234,10 @@ impl From<Wire> for Pod {
             ready_since: ready_since(&status.conditions),
             readiness_changed: status.condition("Ready").map(|ready| ready.since),
             started: status.start_time,
-            tolerates: (spec.tolerations.into_iter())
+            // By reference, or the list would keep the room of all the tolerations.
+            tolerates: (spec.tolerations.iter())
                 .filter(|rule| rule.value.is_empty() && matches!(&*rule.effect, "" | "NoSchedule"))
-                .map(|rule| rule.key)
+                .map(|rule| rule.key.clone())
                 .collect(),
         }
     }

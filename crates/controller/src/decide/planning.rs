@@ -14,7 +14,7 @@ use nodedrift_engine::{
     decide::Judgements,
     observe::{Feed, Observations, Snapshot},
     rollout::{self, Plan, WaitReason},
-    write::{Op, Purpose, Target, Write},
+    write::{Event, EventReason, Op, Purpose, Target, Write},
 };
 use tokio::time::Instant;
 
@@ -45,7 +45,7 @@ pub(crate) struct Planning {
     pub overtaken: bool,
     /// An edit has come since the last plan.
     is_outdated: bool,
-    /// Until when a policy's status is written only if something has happened that has an Event.
+    /// Until when a policy's status is written only for a start, a failure or other news, and not for a node that is done.
     quiet_until: HashMap<Target, Instant>,
     due: Instant,
     /// The soonest that a plan may follow any change, and an edit.
@@ -123,7 +123,8 @@ impl Planning {
         let published = if snapshot.is_live(&Feed::ConfigMap) { publish(snapshot, namespace) } else { None };
         (self.writes, self.is_outdated) = (std::mem::take(&mut plan.writes).into(), false);
         self.quiet_until.retain(|_, until| *until > Instant::now());
-        let can_wait = |write: &Write| write.purpose == Purpose::Ledger && write.events.is_empty();
+        let is_routine = |event: &Event| matches!(event.reason, EventReason::NodeCured | EventReason::NodeGone);
+        let can_wait = |write: &Write| write.purpose == Purpose::Ledger && write.events.iter().all(is_routine);
         let count = self.writes.len();
         self.writes.retain(|write| !can_wait(write) || !self.quiet_until.contains_key(&write.target));
         let has_put_off = self.writes.len() < count;
@@ -133,7 +134,7 @@ impl Planning {
 
         // Timeouts, soaks and windows pass with no event to tell of it.
         let in_progress =
-            upkeep.lingering || has_put_off || plan.statuses.values().any(|status| status.in_progress > 0);
+            upkeep.lingering || has_put_off || plan.all_statuses(snapshot).any(|(_, status)| status.in_progress > 0);
         let waiting = plan
             .statuses
             .values()
@@ -156,7 +157,7 @@ impl Planning {
         let (rest, period) = match self.activity {
             Activity::Idle => ((Duration::from_millis(1) * claims).min(second * 10), second * 30),
             Activity::Waiting => ((took * 50).min(second), second * 5),
-            Activity::InProgress => ((took * 16).min(second * 3 / 4), second),
+            Activity::InProgress => ((took * 20).min(second * 3 / 4), second),
         };
         (self.rested, self.rested_for_edits) = (now + rest, now + (took * 4).min(second));
         (self.due, self.head_start) = (now + rest.max(period), HEAD_START * claims);

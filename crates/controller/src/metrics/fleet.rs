@@ -88,7 +88,7 @@ impl FleetGauges {
         if snapshot.is_known(&Feed::Claims) && snapshot.is_known(&Feed::Nodes) {
             gauges.add_groups(&judge_unclaimed(snapshot, None, now));
         }
-        gauges.add_rollouts(plan);
+        gauges.add_rollouts(snapshot, plan);
         gauges
     }
 
@@ -109,9 +109,11 @@ impl FleetGauges {
         }
     }
 
-    fn add_rollouts(&mut self, plan: &Plan) {
+    fn add_rollouts(&mut self, snapshot: &Snapshot, plan: &Plan) {
         plan.gates.iter().for_each(|(pool, gate)| self.set(Metric::GateInPlace, pool, "", gate.is_in_place().into()));
-        for (policy, status) in plan.statuses.iter().filter(|(policy, status)| !policy.is_empty() || status.total > 0) {
+        for (policy, status) in
+            plan.all_statuses(snapshot).filter(|(policy, status)| !policy.is_empty() || status.total > 0)
+        {
             let ledger = &status.rollout;
             for (state, count) in
                 [("InProgress", status.in_progress), ("Cured", ledger.completed), ("Failed", ledger.failed.len())]

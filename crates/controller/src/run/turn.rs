@@ -107,6 +107,7 @@ impl Controller {
             self.metrics.set_fleet(Some(FleetGauges::of(snapshot, judgements, &plan, Timestamp::now())));
             self.next_gauges = began + Duration::from_millis(snapshot.claims.len().max(1_000) as u64);
         }
+        self.observations.turns.clone_from(&plan.turns);
         self.observations.sightings.keep_only(&plan.gates);
         self.querier.want(&plan.queries, &mut self.observations.answers);
         self.freshness.sweep(&self.index);

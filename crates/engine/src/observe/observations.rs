@@ -2,6 +2,9 @@
 
 use std::collections::{BTreeMap, HashMap};
 
+use jiff::Timestamp;
+use nodedrift_api::Text;
+
 use super::{queries::QueryAnswer, sightings::Sightings};
 use crate::write::{Purpose, Target};
 
@@ -13,7 +16,12 @@ pub struct Observations {
     pub sightings: Sightings,
     /// Why the last write of each purpose to an object did not go through.
     pub refusals: BTreeMap<(Target, Purpose), String>,
+    /// As the last plan gave them.
+    pub turns: Turns,
 }
+
+/// When each policy that has a backlog of requests is looked at next.
+pub type Turns = BTreeMap<Text, Timestamp>;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Observer {

@@ -120,6 +120,16 @@ impl<'r> Sides<'r> {
         Self { neither: neither.filter(|it| !new.contains(it)).collect(), changes, new }
     }
 
+    /// Whether the new nodes of the policy at this position show nothing worse than pods that are starting.
+    pub fn are_well(&self, fleet: &Fleet, position: usize) -> bool {
+        let is_ailing = |pod: &Arc<Pod>| Symptom::of(pod, fleet.now) > Some(Symptom::Unready);
+        self.changes[position].iter().flatten().all(|NewNode { claim, node, .. }| {
+            node.faults.is_empty()
+                && !fleet.is_drifted(claim)
+                && fleet.pods_on(node).is_some_and(|pods| !pods.iter().any(is_ailing))
+        })
+    }
+
     fn pods<'p>(&self, workload: &'p Workload) -> impl Iterator<Item = &'p Arc<Pod>> + Clone {
         workload.pods.iter().filter(|pod| !pod.meta.deleting && !self.neither.contains(place_of(pod)))
     }

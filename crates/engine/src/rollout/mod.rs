@@ -7,6 +7,7 @@
 
 mod admit;
 mod after;
+mod backlog;
 mod change;
 mod conditions;
 pub(crate) mod cure;
@@ -41,7 +42,7 @@ use self::{
 use crate::{
     decide::Judgements,
     karpenter::gate::Gate,
-    observe::{Ask, ControllerConfigMap, Feed, Observations, Snapshot},
+    observe::{Ask, ControllerConfigMap, Feed, Observations, Snapshot, Turns},
     write::Write,
 };
 
@@ -49,9 +50,9 @@ use crate::{
 pub struct Plan {
     /// The most urgent first. Of several for one object, only the first can succeed.
     pub writes: Vec<Write>,
-    /// By claim.
+    /// By claim, except for the policies that sit this plan out.
     pub waits: BTreeMap<Text, Wait>,
-    /// By policy. The rollout of hosts that no policy selects has an empty name.
+    /// By policy, likewise. The rollout of hosts that no policy selects has an empty name.
     pub statuses: BTreeMap<Text, DriftPolicyStatus>,
     /// By policy, where it can be estimated.
     pub time_left: BTreeMap<Text, SignedDuration>,
@@ -63,6 +64,20 @@ pub struct Plan {
     pub queries: BTreeMap<String, Ask>,
     /// Pools that should have a gate, and the state of each.
     pub gates: BTreeMap<Text, Gate>,
+    /// For the next plan's observations.
+    pub turns: Turns,
+}
+
+impl Plan {
+    /// Each policy's next status, or the stored one if it sat this plan out.
+    pub fn all_statuses<'a>(
+        &'a self,
+        snapshot: &'a Snapshot,
+    ) -> impl Iterator<Item = (&'a Text, &'a DriftPolicyStatus)> {
+        let stored = snapshot.policies.iter().map(|policy| (&policy.meta.name, &policy.status));
+        let has_sat_out = |name| self.turns.contains_key(name) && !self.statuses.contains_key(name);
+        self.statuses.iter().chain(stored.filter(move |(name, _)| has_sat_out(*name)))
+    }
 }
 
 /// From verdicts and policies to the next writes.
@@ -84,17 +99,32 @@ pub fn plan(snapshot: &Snapshot, judgements: &Judgements, observations: &Observa
     let (sides, mut all_waits) = (Sides::of(fleet), Vec::new());
     for (position, scope) in fleet.scopes.iter().enumerate().filter(|(_, scope)| !stored::must_wait(fleet, scope)) {
         let (name, may_start) = (&scope.policy.meta.name, may_start(fleet, scope));
-        let mut run = Run::new(fleet, scope);
-        let waits = advance(&mut run, &sides, position, &may_start);
-        // A halt does not wait to be stored.
-        cleared.extend(may_start.into_iter().filter(|_| run.ledger.halt.is_none()));
-        plan.needs_pods |= !run.ledger.slots.is_empty()
-            || run.ledger.halt.is_some()
-            || (!run.ledger.changes.is_empty() && waits.values().any(|wait| !wait.reason.is_hopeless()));
         for query in &scope.policy.spec.rollout.health.queries {
             let ask = plan.queries.entry(query.query.clone()).or_insert(scope.ask);
             *ask = scope.ask.max(*ask);
         }
+        if backlog::can_wait(fleet, scope, &may_start) && sides.are_well(fleet, position) {
+            let turn = observations.turns.get(name).copied().filter(|turn| now < *turn);
+            plan.turns.insert(name.clone(), turn.unwrap_or_else(|| backlog::next_turn(fleet, scope, &plan.turns)));
+            if turn.is_some() {
+                cleared.extend(may_start);
+                plan.needs_pods = true;
+                let left = status::time_left(scope, &scope.policy.status, now);
+                plan.time_left.extend(left.map(|left| (name.clone(), left)));
+                continue;
+            }
+        }
+        let mut run = Run::new(fleet, scope);
+        let waits = advance(&mut run, &sides, position, &may_start);
+        if run.ledger.halt.is_none() {
+            cleared.extend(may_start);
+        } else {
+            // A halt waits neither to be stored, nor for a turn.
+            plan.turns.remove(name);
+        }
+        plan.needs_pods |= !run.ledger.slots.is_empty()
+            || run.ledger.halt.is_some()
+            || (!run.ledger.changes.is_empty() && waits.values().any(|wait| !wait.reason.is_hopeless()));
         let (status, write) = status::summarize(run, &waits);
         plan.writes.extend(write.map(|write| Write { then: effects::hand_off::of_new_slots(fleet, &status), ..write }));
         plan.time_left.extend(status::time_left(scope, &status, now).map(|left| (name.clone(), left)));

@@ -18,7 +18,7 @@ use nodedrift_engine::{
         spec::{Key, Schema},
     },
     observe::{
-        ControllerConfigMap, Feed, FeedState, Policy, SeenBy, Sightings, Snapshot,
+        ControllerConfigMap, Feed, FeedState, Policy, SeenBy, Sightings, Snapshot, Turns,
         timeline::Generation,
         vault::{Keying, Vault},
     },
@@ -78,6 +78,7 @@ pub struct World {
     /// Every Event so far, as `REASON: MESSAGE`.
     pub events: Vec<String>,
     pub sightings: Sightings,
+    pub turns: Turns,
 }
 
 impl World {
@@ -107,6 +108,7 @@ impl World {
             agents_prepare: true,
             events: Vec::new(),
             sightings: Sightings::default(),
+            turns: Turns::new(),
         }
     }
 
@@ -123,7 +125,7 @@ impl World {
         new.keying = Keying::Proposed(Key([self.version.to_le_bytes()[0]; 32]));
         new.feeds = Self::feeds().into_iter().map(|feed| (feed, FeedState::Live)).collect();
         (self.running, self.judgements) = (true, Judgements::default());
-        (self.sightings, self.late) = (Sightings::default(), None);
+        (self.sightings, self.turns, self.late) = (Sightings::default(), Turns::new(), None);
         self.update(Feed::Secret, "nodedrift", |_| {});
         if let (Keying::Proposed(key), vault) = (self.snapshot.keying.clone(), self.snapshot.vault.clone()) {
             self.apply(&vault::store_key(vault.as_ref(), &key));

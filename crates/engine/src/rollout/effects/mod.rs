@@ -45,7 +45,7 @@ pub(super) fn writes(
     // Last, since there may be thousands of each.
     writes.extend(on_nodes);
     writes.extend(holds::lift_strays(fleet));
-    writes.extend(taint::writes(fleet, waits));
+    writes.extend(taint::writes(fleet, statuses, waits));
     (writes, gates)
 }
 

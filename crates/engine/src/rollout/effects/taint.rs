@@ -3,7 +3,7 @@
 
 use std::collections::{BTreeMap, HashSet};
 
-use nodedrift_api::{Node, Text, ledger::Phase, names};
+use nodedrift_api::{Node, Text, ledger::Phase, names, policy::DriftPolicyStatus};
 use serde_json::json;
 
 use crate::{
@@ -29,19 +29,25 @@ fn goes_soon(wait: &Wait) -> bool {
     )
 }
 
-pub(super) fn writes(fleet: &Fleet, waits: &BTreeMap<Text, Wait>) -> Vec<Write> {
+pub(super) fn writes(
+    fleet: &Fleet,
+    statuses: &BTreeMap<Text, DriftPolicyStatus>,
+    waits: &BTreeMap<Text, Wait>,
+) -> Vec<Write> {
     let avoiding = fleet.scopes.iter().filter(|scope| scope.policy.spec.rollout.avoid_drifted && scope.is_moving());
-    let claims = avoiding.flat_map(|scope| &scope.members).filter(|claim| {
+    let members = avoiding.flat_map(|scope| scope.members.iter().map(move |claim| (scope, claim)));
+    let claims = members.filter(|(scope, claim)| {
         let is_going =
             fleet.stored_slot(claim).is_some_and(|(_, slot)| matches!(slot.phase, Phase::Requested | Phase::Working));
         let is_tainted = fleet.snapshot.node_of(claim).and_then(position).is_some();
-        // A blip in a health check must not rewrite every Node twice.
+        // Neither a plan that the policy sits out nor a blip in a health check may rewrite every Node twice.
         is_going
+            || (is_tainted && !statuses.contains_key(&scope.policy.meta.name))
             || waits
                 .get(&claim.meta.name)
                 .is_some_and(|wait| goes_soon(wait) || (is_tainted && wait.reason.is_about_health()))
     });
-    let wanted: HashSet<_> = claims.map(|claim| &claim.node_name).collect();
+    let wanted: HashSet<_> = claims.map(|(_, claim)| &claim.node_name).collect();
     let nodes = fleet.snapshot.nodes.values().filter(|node| !node.meta.deleting);
     nodes.filter_map(|node| if wanted.contains(&node.meta.name) { taint(node) } else { untaint(node) }).collect()
 }

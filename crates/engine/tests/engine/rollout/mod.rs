@@ -1,5 +1,6 @@
 //! The planner, with a model of Karpenter.
 
+mod backlog;
 mod blocked;
 mod changes;
 mod chaos;
@@ -70,10 +71,12 @@ impl World {
             let observations = Observations {
                 refusals: refusals.clone(),
                 sightings: self.sightings.clone(),
+                turns: self.turns.clone(),
                 answers: queries.filter_map(|query| Some((query.query.clone(), answer.clone()?))).collect(),
                 ..Observations::default()
             };
             let plan = rollout::plan(&self.snapshot, &self.judgements, &observations, now);
+            self.turns.clone_from(&plan.turns);
             self.sightings.keep_only(&plan.gates);
             let applied: Vec<_> = plan.writes.iter().filter(|write| is_sent(write) && self.apply(write)).collect();
             if applied.is_empty() && (has_watched || !plan.needs_pods) {

@@ -1,0 +1,85 @@
+//! A policy that has asked for more than Karpenter has started on sits plans out, and never one that must stop it.
+
+use nodedrift_engine::observe::Feed;
+use serde_json::{Value, json};
+
+use super::{
+    fleets::{drifted, handed_over, run_on, state},
+    karpenter::Karpenter,
+};
+use crate::{
+    workload::{pod, pod_in},
+    world::{AKS, World},
+};
+
+const NEW: &str = "a-21";
+
+/// Of twenty nodes twelve are asked for. Karpenter has just replaced one, within the policy's turn.
+fn backlogged(mut rollout: Value) -> (World, Karpenter) {
+    rollout["maxUnavailable"] = 12.into();
+    let (mut world, mut karpenter) = drifted(&[("a", 20)], &rollout);
+    for node in world.names(&Feed::Nodes).iter().map(String::as_str).chain([NEW]) {
+        run_on(&mut world, node, &[pod("web", &json!({}))]);
+    }
+    for node in world.names(&Feed::Nodes) {
+        world.merge(Feed::Nodes, &node, &json!({"spec": {}}));
+    }
+    world.pass(1);
+    world.roll();
+    world.turns.insert("prod".into(), world.now + jiff::SignedDuration::from_secs(10));
+    let first = handed_over(&world).remove(0);
+    karpenter.expire(&mut world, &first);
+    (world, karpenter)
+}
+
+fn sits_out(world: &mut World) -> bool {
+    !world.roll().statuses.contains_key(&"prod".into())
+}
+
+#[test]
+fn its_requests_its_taints_and_its_status_stand_until_its_turn() {
+    let (mut world, _) = backlogged(json!({"avoidDrifted": true}));
+    let (ledger, asked) = (world.ledger(), handed_over(&world));
+    let nodes = |world: &World| {
+        world.names(&Feed::Nodes).iter().map(|it| world.get(Feed::Nodes, it)["spec"].clone()).collect::<Vec<_>>()
+    };
+    let before = nodes(&world);
+    assert_eq!(json!(before).to_string().matches("PreferNoSchedule").count(), 19);
+    let plan = world.roll();
+    assert!(plan.needs_pods && !plan.statuses.contains_key(&"prod".into()));
+    assert!(plan.all_statuses(&world.snapshot).any(|(name, status)| &**name == "prod" && status.in_progress == 12));
+    assert_eq!((world.ledger(), handed_over(&world), nodes(&world)), (ledger, asked, before));
+
+    world.pass(10);
+    world.roll();
+    assert_eq!((world.ledger().completed, handed_over(&world).len()), (1, 12));
+}
+
+#[test]
+fn a_crash_on_a_new_node_does_not_wait_for_the_turn() {
+    let (mut world, _) = backlogged(json!({}));
+    assert!(sits_out(&mut world));
+    let crashing = pod_in("web", "crash-loop", world.now);
+    run_on(&mut world, NEW, &[crashing]);
+    world.roll();
+    assert!(state(&world, "Halted").1.contains("crashes on a-21"), "{:?}", state(&world, "Halted"));
+    assert_eq!(handed_over(&world), [""; 0]);
+}
+
+#[test]
+fn nor_does_a_pause_an_edit_or_the_end_of_the_backlog() {
+    let causes: [fn(&mut World, &mut Karpenter); 4] = [
+        |world, _| world.annotate(Feed::Policies, "prod", &json!({"nodedrift.dev/paused": "wait"})),
+        |world, _| world.policy(&json!({"rollout": {"maxUnavailable": 15}})),
+        |world, _| world.edit(AKS, &json!({"maxPods": 3})),
+        |world, karpenter| handed_over(world)[..2].iter().for_each(|claim| karpenter.expire(world, claim)),
+    ];
+    for (at, cause) in causes.into_iter().enumerate() {
+        let (mut world, mut karpenter) = backlogged(json!({}));
+        assert!(sits_out(&mut world));
+        let before = world.snapshot.policies[0].status.clone();
+        cause(&mut world, &mut karpenter);
+        world.roll();
+        assert_ne!(world.snapshot.policies[0].status, before, "{at}");
+    }
+}
