@@ -36,7 +36,7 @@ enum Activity {
 
 /// These keep Karpenter from nodes, or let it at them.
 pub(crate) fn is_urgent(write: &Write) -> bool {
-    matches!(write.purpose, Purpose::Gate | Purpose::Handoff)
+    matches!(write.purpose, Purpose::Gate | Purpose::Handoff) || write.is_halt()
 }
 
 pub(crate) struct Planning {
@@ -79,7 +79,8 @@ impl Planning {
     /// A write of the same status that still waits could only meet a conflict.
     pub fn on_ledger_stored(&mut self, stored: &mut Write) {
         self.writes.retain(|write| write.target != stored.target || write.purpose != Purpose::Ledger);
-        if !self.is_outdated {
+        // Until our view has the new slots, a plan would take their hand-offs back.
+        if !self.is_outdated && !is_left_to_watch(stored) {
             stored.then.drain(..).for_each(|write| self.writes.push_front(write));
         }
         if let (Op::PatchLargeStatus(text), true) = (&stored.op, is_left_to_watch(stored)) {

@@ -90,6 +90,11 @@ pub struct Write {
 }
 
 impl Write {
+    /// Whether it stores a halt that has just come about.
+    pub fn is_halt(&self) -> bool {
+        self.events.iter().any(|event| event.reason == EventReason::Halted)
+    }
+
     pub fn new(purpose: Purpose, target: Target, op: Op) -> Self {
         Self { purpose, target, op, events: Vec::new(), then: Vec::new() }
     }

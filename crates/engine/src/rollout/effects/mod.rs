@@ -30,7 +30,9 @@ pub(super) fn writes(
     statuses: &BTreeMap<Text, DriftPolicyStatus>,
     waits: &Waits,
 ) -> (Vec<Write>, BTreeMap<Text, Gate>) {
-    let (mut writes, mut on_nodes) = (Vec::new(), Vec::new());
+    // A halt that a restart would forget must not wait behind all that follows from it.
+    let (mut writes, ledgers): (Vec<_>, Vec<_>) = ledgers.into_iter().partition(Write::is_halt);
+    let mut on_nodes = Vec::new();
     let gates = gate::plan(fleet, cleared, &mut writes, &mut on_nodes);
     for claim in fleet.snapshot.claims.values().filter(|claim| !claim.meta.deleting) {
         writes.extend(hand_off::write(fleet, cleared, claim).or_else(|| provider_hash::write(fleet, claim)));

@@ -4,7 +4,7 @@
 use std::collections::BTreeMap;
 
 use jiff::Timestamp;
-use nodedrift_api::{Meta, Text, ledger::Ledger, names, policy::DriftPolicyStatus};
+use nodedrift_api::{Meta, Text, change::Change, ledger::Ledger, names, policy::DriftPolicyStatus};
 
 use crate::{
     observe::{
@@ -110,11 +110,17 @@ pub(super) fn keep_on_pools(fleet: &Fleet, statuses: &BTreeMap<Text, DriftPolicy
 fn kept_by(fleet: &Fleet, scope: &Scope, halted: Option<&Ledger>, pool: &str, old: &[Kept]) -> Kept {
     let Meta { name, uid, .. } = &scope.policy.meta;
     let mut binding = fleet.gate_keepers(pool).chain(fleet.claims_in(pool).iter().flat_map(|it| fleet.selecting(it)));
-    let has_found =
-        (fleet.is_gated(pool) && binding.any(|other| other.is(scope))) || old.iter().any(|kept| kept.uid == *uid);
+    let old = old.iter().find(|kept| kept.uid == *uid);
+    let has_found = (fleet.is_gated(pool) && binding.any(|other| other.is(scope))) || old.is_some();
     let halted = halted.filter(|ledger| ledger.change(pool).is_some());
-    let halt = halted.and_then(|ledger| ledger.halt.clone());
-    let change = halted.zip(halt.as_ref()).and_then(|(ledger, halt)| ledger.change(&halt.pool).cloned());
+    // Neither the time of a halt that is yet to be stored nor a change's counts are worth a write of every pool.
+    let provisional = old.and_then(|old| old.halt.as_ref()).filter(|_| scope.stored.halt.is_none());
+    let halt = halted.and_then(|ledger| provisional.or(ledger.halt.as_ref())).cloned();
+    let change = halted.zip(halt.as_ref()).and_then(|(ledger, halt)| {
+        let change = ledger.change(&halt.pool)?;
+        let is_alike = |old: &&Change| (&old.what, &old.goal, &old.bad) == (&change.what, &change.goal, &change.bad);
+        Some(old.and_then(|old| old.change.as_ref()).filter(is_alike).unwrap_or(change).clone())
+    });
     let pause = scope.policy.pause(fleet.now).filter(|_| has_found);
     Kept { policy: name.clone(), uid: uid.clone(), pause, halt, change }
 }

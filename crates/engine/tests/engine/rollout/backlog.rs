@@ -1,6 +1,7 @@
 //! A policy that has asked for more than Karpenter has started on sits plans out, and never one that must stop it.
 
-use nodedrift_engine::observe::Feed;
+use nodedrift_api::names;
+use nodedrift_engine::{observe::Feed, write::Purpose};
 use serde_json::{Value, json};
 
 use super::{
@@ -9,7 +10,7 @@ use super::{
 };
 use crate::{
     workload::{pod, pod_in},
-    world::{AKS, World},
+    world::{AKS, POOL, World, feed},
 };
 
 const NEW: &str = "a-21";
@@ -82,4 +83,35 @@ fn nor_does_a_pause_an_edit_or_the_end_of_the_backlog() {
         world.roll();
         assert_ne!(world.snapshot.policies[0].status, before, "{at}");
     }
+}
+
+/// Each write of a pool makes the controller drop its queue and plan again, so these could keep a halt from being stored.
+#[test]
+fn a_halt_is_written_first_and_its_copy_on_the_pool_does_not_change_with_each_plan() {
+    let (mut world, mut karpenter) = backlogged(json!({}));
+    let crashing = pod_in("web", "crash-loop", world.now);
+    run_on(&mut world, NEW, &[crashing]);
+    let mut purposes = Vec::new();
+    world.roll_while(|write| {
+        purposes.push(write.purpose);
+        write.purpose == Purpose::Stop
+    });
+    assert_eq!(purposes[0], Purpose::Ledger);
+
+    let copy = |world: &World| world.get(feed(POOL), "a")["metadata"]["annotations"][names::KEPT].to_string();
+    let before = copy(&world);
+    assert!(before.contains("crashes on a-21"), "{before}");
+    world.pass(5);
+    world.roll_while(|write| write.purpose == Purpose::Stop);
+    assert_eq!(copy(&world), before);
+
+    // Nodes that were under way still end after the halt.
+    let under_way = handed_over(&world).remove(0);
+    karpenter.expire(&mut world, &under_way);
+    world.roll_while(|write| write.purpose != Purpose::Handoff);
+    let stored = copy(&world);
+    assert!(stored.contains(&world.ledger().halt.unwrap().at.to_string()), "{stored}");
+    karpenter.run(&mut world, 30);
+    assert!(world.ledger().slots.is_empty());
+    assert_eq!(copy(&world), stored);
 }
