@@ -38,8 +38,11 @@ fn gaps(bench: &Bench, skipped: usize) -> String {
 /// In each of a few policies, crashes a pod on a node that is done, and times the halt.
 async fn crashes(bench: &Bench) -> Vec<Duration> {
     let replacements = bench.world.replacements.lock().clone();
+    let seats = replacements.iter().filter_map(|(policy, it)| Some((policy, it.last_seat?)));
+    // Churn must leave them alone, since a crash on a node that is leaving halts nothing.
+    let seats: Vec<_> = seats.filter(|(_, seat)| bench.world.take(*seat)).take(10).collect();
     let mut times = Vec::new();
-    for (policy, seat) in replacements.iter().filter_map(|(policy, it)| Some((policy, it.last_seat?))).take(10) {
+    for (policy, seat) in seats {
         bench.world.crash(seat).await;
         let began = Instant::now();
         bench.cluster.until(paths::POLICIES, policy, |policy| policy["status"]["phase"] == "Halted").await;

@@ -68,7 +68,7 @@ impl World {
     }
 
     /// False if the seat is being replaced already.
-    pub(super) fn take(&self, seat: usize) -> bool {
+    pub fn take(&self, seat: usize) -> bool {
         !std::mem::replace(&mut self.seats.lock()[seat].is_being_replaced, true)
     }
 
