@@ -50,8 +50,7 @@ pub fn feed_of(target: &Target) -> Option<Feed> {
 
 /// Conditions go out by the thousand, a large status is costly to decode, and the watch brings each back anyway.
 pub fn is_left_to_watch(write: &Write) -> bool {
-    matches!(write.purpose, Purpose::Condition | Purpose::Contest)
-        || matches!(&write.op, Op::PatchLargeStatus(text) if text.len() > 20_000)
+    matches!(write.purpose, Purpose::Condition | Purpose::Contest) || write.is_large()
 }
 
 impl Sender {

@@ -36,7 +36,7 @@ impl Selection {
 /// By its own name or its Node's, with or without kubectl's `kind/` prefix.
 pub fn find<'a>(snapshot: &'a Snapshot, given: &str) -> Result<&'a Claim> {
     let (kind, name) = split(given);
-    let as_claim = || snapshot.claims.get(&name.into());
+    let as_claim = || snapshot.claim(name);
     let as_node = || snapshot.claims.values().find(|claim| node_name(snapshot, claim) == Some(name));
     let found = match &*kind {
         "" => as_claim().or_else(as_node),

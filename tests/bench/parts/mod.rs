@@ -10,6 +10,8 @@ mod rollout;
 mod status;
 mod trial;
 
+use std::sync::atomic::Ordering;
+
 use nodedrift_testkit::linger;
 
 use crate::{
@@ -28,6 +30,8 @@ pub enum Part {
     Failover,
     Edits,
     Rollout,
+    /// Runs the rollout under the gate. Only if it is chosen.
+    Gate,
 }
 
 /// Runs the chosen parts, or else all.
@@ -69,6 +73,7 @@ pub async fn run(mut bench: Bench, chosen: &[Part]) {
         row("Peak memory so far", peak(&controller));
     }
     if wants(Part::Rollout) {
+        bench.world.heeds_gates.store(chosen.contains(&Part::Gate), Ordering::Relaxed);
         rollout::measure(&bench, &controller).await;
     }
     row("Peak memory", peak(&controller));

@@ -1,8 +1,12 @@
 //! A rollout in every pool at once. One more policy replaces its nodes one by one, which shows how long each waits
 //! for the one before.
 
-use std::time::{Duration, Instant};
+use std::{
+    sync::atomic::Ordering,
+    time::{Duration, Instant},
+};
 
+use jiff::Timestamp;
 use nodedrift_testkit::{Controller, eventually, holds, linger, paths};
 use serde_json::{Value, json};
 
@@ -16,7 +20,8 @@ use crate::{
 };
 
 async fn remediate(bench: &Bench, policy: &str, at_once: Value) {
-    let spec = json!({"action": "Remediate", "karpenter": {"gate": false}, "rollout": {"maxUnavailable": at_once, "canary": {"nodes": 0}}});
+    let gate = bench.world.heeds_gates.load(Ordering::Relaxed);
+    let spec = json!({"action": "Remediate", "karpenter": {"gate": gate}, "rollout": {"maxUnavailable": at_once, "canary": {"nodes": 0}}});
     bench.cluster.patch(paths::POLICIES, policy, json!({"spec": spec})).await;
 }
 
@@ -35,20 +40,23 @@ fn gaps(bench: &Bench, skipped: usize) -> String {
     spread(&gaps.skip(skipped).collect::<Vec<_>>())
 }
 
-/// In each of a few policies, crashes a pod on a node that is done, and times the halt.
-async fn crashes(bench: &Bench) -> Vec<Duration> {
+/// In each of a few policies, crashes a pod on a node that is done. Times until the controller has seen that, and until the
+/// halt is stored.
+async fn crashes(bench: &Bench) -> (Vec<Duration>, Vec<Duration>) {
     let replacements = bench.world.replacements.lock().clone();
     let seats = replacements.iter().filter_map(|(policy, it)| Some((policy, it.last_seat?)));
     // Churn must leave them alone, since a crash on a node that is leaving halts nothing.
     let seats: Vec<_> = seats.filter(|(_, seat)| bench.world.take(*seat)).take(10).collect();
-    let mut times = Vec::new();
+    let (mut seen, mut stored) = (Vec::new(), Vec::new());
     for (policy, seat) in seats {
         bench.world.crash(seat).await;
-        let began = Instant::now();
-        bench.cluster.until(paths::POLICIES, policy, |policy| policy["status"]["phase"] == "Halted").await;
-        times.push(began.elapsed());
+        let (began, at) = (Instant::now(), Timestamp::now());
+        let halted = bench.cluster.until(paths::POLICIES, policy, |policy| policy["status"]["phase"] == "Halted").await;
+        stored.push(began.elapsed());
+        let decided = halted["status"]["rollout"]["halt"]["at"].as_str().and_then(|at| at.parse().ok());
+        seen.push(at.duration_until(decided.expect("a halt has a time")).unsigned_abs());
     }
-    times
+    (seen, stored)
 }
 
 pub async fn measure(bench: &Bench, controller: &Controller) {
@@ -76,5 +84,7 @@ pub async fn measure(bench: &Bench, controller: &Controller) {
     let in_progress: u64 = policies.iter().filter_map(|policy| policy["status"]["inProgress"].as_u64()).sum();
     row("Nodes done meanwhile, and in progress at the end", format_args!("{}, {in_progress}", done(bench) - before));
     row("A node is done, until the next is handed over: meanwhile", gaps(bench, skipped));
-    row("A pod crashes on a new node, until the halt is stored: meanwhile", spread(&crashes(bench).await));
+    let (seen, stored) = crashes(bench).await;
+    row("A pod crashes on a new node, until the controller halts", spread(&seen));
+    row("A pod crashes on a new node, until the halt is stored", spread(&stored));
 }

@@ -4,12 +4,15 @@
 use std::{
     collections::VecDeque,
     pin::pin,
-    sync::Arc,
+    sync::{Arc, atomic::Ordering},
     time::{Duration, Instant},
 };
 
 use futures::StreamExt;
-use nodedrift_testkit::{karpenter::POOL_HASH, name_of, paths};
+use nodedrift_testkit::{
+    karpenter::{DO_NOT_DISRUPT, POOL_HASH},
+    name_of, paths,
+};
 use serde_json::{Value, json};
 use tokio::{task::JoinSet, time::sleep};
 
@@ -34,7 +37,7 @@ impl World {
     /// Records the verdicts, and replaces each claim that is handed over.
     pub async fn follow_claims(self: Arc<Self>) {
         let (mut claims, mut starts) = (pin!(self.api.watch_claims()), pace(STARTS_A_SECOND, Duration::from_secs(1)));
-        let (mut waiting, mut tasks) = (VecDeque::new(), JoinSet::new());
+        let (mut waiting, mut tasks, mut tries) = (VecDeque::new(), JoinSet::new(), JoinSet::new());
         loop {
             tokio::select! {
                 Some(claim) = claims.next() => {
@@ -47,16 +50,17 @@ impl World {
                     self.replacements.lock().entry(team.clone()).or_default().handed_over.push(Instant::now());
                     tasks.spawn(self.clone().mark_drifted(seat));
                     if team == SERIAL {
-                        tasks.spawn(self.clone().cure(seat));
+                        tasks.spawn(self.clone().insist(seat));
                     } else {
                         waiting.push_back(seat);
                     }
                 }
                 _ = starts.tick() => {
                     if let Some(seat) = waiting.pop_front() {
-                        tasks.spawn(self.clone().cure(seat));
+                        tries.spawn(self.clone().cure(seat));
                     }
                 }
+                Some(tried) = tries.join_next() => waiting.extend(tried.expect("a panic aborts").err()),
             }
         }
     }
@@ -80,12 +84,34 @@ impl World {
         self.set_conditions(&self.name(seat), json!([add_condition("Drifted", "NodePoolDrifted")])).await;
     }
 
-    async fn cure(self: Arc<Self>, seat: usize) {
+    /// Whether neither a shut gate nor a hold keeps Karpenter from the node. It does not count against an open one.
+    async fn may_take(&self, seat: usize) -> bool {
+        if !self.heeds_gates.load(Ordering::Relaxed) {
+            return true;
+        }
+        let pool = self.api.get(paths::POOLS, &self.shape.home(seat).pool).await;
+        let mut budgets = pool["spec"]["disruption"]["budgets"].as_array().into_iter().flatten();
+        !budgets.any(|budget| *budget == json!({"nodes": "0", "reasons": ["Drifted"]}))
+            && self.api.get(paths::NODES, &self.name(seat)).await["metadata"]["annotations"][DO_NOT_DISRUPT].is_null()
+    }
+
+    async fn insist(self: Arc<Self>, seat: usize) {
+        while self.clone().cure(seat).await.is_err() {
+            sleep(Duration::from_secs(1)).await;
+        }
+    }
+
+    /// The error is the seat, to be tried again.
+    async fn cure(self: Arc<Self>, seat: usize) -> Result<(), usize> {
+        if !self.may_take(seat).await {
+            return Err(seat);
+        }
         self.clone().replace(seat, "Drifted").await;
         let mut replacements = self.replacements.lock();
         let replacements = replacements.entry(self.shape.home(seat).team).or_default();
         replacements.done.push(Instant::now());
         replacements.last_seat = Some(seat);
+        Ok(())
     }
 
     pub(super) async fn replace(self: Arc<Self>, seat: usize, reason: &str) {

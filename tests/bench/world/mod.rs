@@ -9,7 +9,7 @@ mod karpenter;
 mod pods;
 mod verdicts;
 
-use std::{collections::HashMap, time::Instant};
+use std::{collections::HashMap, sync::atomic::AtomicBool, time::Instant};
 
 use nodedrift_testkit::{AKS, Api, Cluster, Machine, cloud::Azure, linger, paths};
 use parking_lot::Mutex;
@@ -27,6 +27,8 @@ pub struct World {
     pub verdicts: Verdicts,
     /// When each hand-off was seen, and when its node was done, by policy.
     pub replacements: Mutex<HashMap<String, Replacements>>,
+    /// Whether the policies have gates, which Karpenter must then look at.
+    pub heeds_gates: AtomicBool,
     kubelet: String,
     seats: Mutex<Vec<Seat>>,
     /// Objects as the API server completes them, for those that go straight into etcd.
@@ -96,6 +98,7 @@ impl World {
             etcd: Etcd::new(cluster.plane.etcd_port),
             verdicts: Verdicts::default(),
             replacements: Mutex::default(),
+            heeds_gates: AtomicBool::default(),
             kubelet: cluster.version.clone(),
             seats: Mutex::new(vec![Seat::default(); shape.seats()]),
             api,

@@ -52,7 +52,7 @@ impl Judging {
         let concerned = self.judgements.iter().filter(|(name, judgement)| {
             let is_news = |(before, claim)| reading.is_news(before, query.cloud, claim);
             judgement.queries.contains(query)
-                && (!judgement.unsure.is_empty() || before.zip(snapshot.claims.get(name)).is_none_or(is_news))
+                && (!judgement.unsure.is_empty() || before.zip(snapshot.claims.get(*name)).is_none_or(is_news))
         });
         self.dirty.extend(concerned.map(|(name, _)| name.clone()));
     }

@@ -1,20 +1,16 @@
 //! Decides when to plan, and holds the writes that the latest plan wants. A plan looks at every claim, so each is followed
 //! by a rest in proportion to what it took.
 
-use std::{
-    collections::{HashMap, VecDeque},
-    time::Duration,
-};
+use std::{collections::VecDeque, time::Duration};
 
 use jiff::{SignedDuration, Timestamp};
-use nodedrift_cluster::is_left_to_watch;
 use nodedrift_engine::{
     act::{adoption, publish, revisions},
     commands::rollback,
     decide::Judgements,
     observe::{Feed, Observations, Snapshot},
     rollout::{self, Plan, WaitReason},
-    write::{Event, EventReason, Op, Purpose, Target, Write},
+    write::{Purpose, Write},
 };
 use tokio::time::Instant;
 
@@ -22,9 +18,6 @@ use tokio::time::Instant;
 const GATHER: Duration = Duration::from_millis(20);
 /// For each claim in the fleet, the head start that an edited class's own claims get over the plan.
 const HEAD_START: Duration = Duration::from_micros(10);
-
-/// For each byte of a status. Every write of a large one costs the API server much.
-const QUIET: Duration = Duration::from_micros(50);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Activity {
@@ -45,8 +38,6 @@ pub(crate) struct Planning {
     pub overtaken: bool,
     /// An edit has come since the last plan.
     is_outdated: bool,
-    /// Until when a policy's status is written only for a start, a failure or other news, and not for a node that is done.
-    quiet_until: HashMap<Target, Instant>,
     due: Instant,
     /// The soonest that a plan may follow any change, and an edit.
     rested: Instant,
@@ -63,7 +54,6 @@ impl Planning {
             writes,
             overtaken: false,
             is_outdated: false,
-            quiet_until: HashMap::new(),
             due: now,
             rested: now,
             rested_for_edits: now,
@@ -79,13 +69,8 @@ impl Planning {
     /// A write of the same status that still waits could only meet a conflict.
     pub fn on_ledger_stored(&mut self, stored: &mut Write) {
         self.writes.retain(|write| write.target != stored.target || write.purpose != Purpose::Ledger);
-        // Until our view has the new slots, a plan would take their hand-offs back.
-        if !self.is_outdated && !is_left_to_watch(stored) {
+        if !self.is_outdated {
             stored.then.drain(..).for_each(|write| self.writes.push_front(write));
-        }
-        if let (Op::PatchLargeStatus(text), true) = (&stored.op, is_left_to_watch(stored)) {
-            let bytes = u32::try_from(text.len()).unwrap_or(u32::MAX);
-            self.quiet_until.insert(stored.target.clone(), Instant::now() + QUIET * bytes);
         }
     }
 
@@ -123,19 +108,14 @@ impl Planning {
         let upkeep = revisions::upkeep(snapshot, now, linger);
         let published = if snapshot.is_live(&Feed::ConfigMap) { publish(snapshot, namespace) } else { None };
         (self.writes, self.is_outdated) = (std::mem::take(&mut plan.writes).into(), false);
-        self.quiet_until.retain(|_, until| *until > Instant::now());
-        let is_routine = |event: &Event| matches!(event.reason, EventReason::NodeCured | EventReason::NodeGone);
-        let can_wait = |write: &Write| write.purpose == Purpose::Ledger && write.events.iter().all(is_routine);
-        let count = self.writes.len();
-        self.writes.retain(|write| !can_wait(write) || !self.quiet_until.contains_key(&write.target));
-        let has_put_off = self.writes.len() < count;
         self.writes.extend(rollback::automatic(snapshot, judgements, now));
         self.writes.extend(published.into_iter().chain(upkeep.writes).chain(adoption::writes(snapshot)));
         upkeep.forget.iter().for_each(|(class, revision)| snapshot.forget_revision(class, revision));
 
         // Timeouts, soaks and windows pass with no event to tell of it.
-        let in_progress =
-            upkeep.lingering || has_put_off || plan.all_statuses(snapshot).any(|(_, status)| status.in_progress > 0);
+        let in_progress = upkeep.lingering
+            || !plan.turns.is_empty()
+            || plan.all_statuses(snapshot).any(|(_, status)| status.in_progress > 0);
         let waiting = plan
             .statuses
             .values()
@@ -158,7 +138,7 @@ impl Planning {
         let (rest, period) = match self.activity {
             Activity::Idle => ((Duration::from_millis(1) * claims).min(second * 10), second * 30),
             Activity::Waiting => ((took * 50).min(second), second * 5),
-            Activity::InProgress => ((took * 20).min(second * 3 / 4), second),
+            Activity::InProgress => ((took * 30).min(second * 2 / 3), second),
         };
         (self.rested, self.rested_for_edits) = (now + rest, now + (took * 4).min(second));
         (self.due, self.head_start) = (now + rest.max(period), HEAD_START * claims);

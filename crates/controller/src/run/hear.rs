@@ -80,7 +80,7 @@ impl Controller {
             return;
         }
         let snapshot = &self.index.snapshot;
-        for name in snapshot.launches.keys().filter(|name| snapshot.claims.get(name).is_some_and(&is_concerned)) {
+        for name in snapshot.launches.keys().filter(|name| snapshot.claims.get(*name).is_some_and(&is_concerned)) {
             self.judging.touch(Touched::Claim(name.clone()));
         }
     }

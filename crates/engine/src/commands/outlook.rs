@@ -113,7 +113,7 @@ impl<'a> Outlook<'a> {
                 names.push(claim);
             }
         }
-        names.into_iter().filter_map(|name| self.snapshot.claims.get(&name.into())).collect()
+        names.into_iter().filter_map(|name| self.snapshot.claim(name)).collect()
     }
 
     /// Why these claims wait, the commonest reason first.

@@ -225,7 +225,7 @@ impl std::fmt::Display for Step<'_> {
 
 impl<'a> Named<'a> {
     fn of(outlook: &'a Outlook, name: &'a str) -> Self {
-        let claim = outlook.snapshot.claims.get(&name.into());
+        let claim = outlook.snapshot.claim(name);
         let node = claim.and_then(|claim| outlook.snapshot.node_of(claim));
         Self { name, node: node.map_or("", |node| &node.meta.name) }
     }

@@ -161,6 +161,14 @@ impl ClassState {
         path?.text(&self.revision.spec)
     }
 
+    /// Whether this is a pool, and the object has its metadata and its template.
+    fn is_same_pool(&self, object: &Untyped) -> bool {
+        self.pool.is_some()
+            && object.defect.is_none()
+            && self.meta == Meta { version: self.meta.version, ..object.meta.clone() }
+            && self.revision.spec["template"] == object.spec["template"]
+    }
+
     /// Whether a change from the other to this can alter a verdict.
     fn differs(&self, other: &Self) -> bool {
         let pool = |current: &Self| current.pool.as_ref().map(|pool| pool.karpenter_in_charge);
@@ -214,6 +222,16 @@ impl ClassHistory {
         (seen_by, now): (SeenBy, Timestamp),
     ) -> bool {
         let pool = (class.group_kind() == GroupKind::pool()).then(|| Pool::read(object));
+        // Karpenter counts what a pool uses in its status, all the time.
+        if let Some(current) = &mut self.current
+            && seen_by == SeenBy::Watch
+            && current.schema == schema
+            && current.is_same_pool(object)
+            && self.timeline.has_seen(object, &current.revision.name)
+        {
+            (current.meta.version, current.pool) = (object.meta.version, pool);
+            return false;
+        }
         let given = tracked(class, object);
         let digested = redact(&given, &profile, &schema);
         // A claim may have the hash from when those were readable, which is not this one.

@@ -2,7 +2,8 @@
 
 use std::{cmp::Reverse, collections::BTreeMap, sync::Arc};
 
-use foldhash::{HashMap, HashSet};
+use foldhash::{HashMap, HashSet, fast::RandomState};
+use indexmap::IndexMap;
 use jiff::Timestamp;
 use nodedrift_api::{
     Claim, ClassRef, GroupKind, Labels, Node, Text, Untyped,
@@ -43,7 +44,8 @@ pub struct Snapshot {
     pub config_map: Option<ControllerConfigMap>,
     pub vault: Option<Vault>,
     pub keying: Keying,
-    pub claims: BTreeMap<Text, Claim>,
+    /// Sorted by name. They lie side by side, since a plan walks through them several times.
+    pub claims: IndexMap<Text, Claim, RandomState>,
     pub nodes: HashMap<Text, Node>,
     pub pods: Pods,
     pub trials: Trials,
@@ -93,7 +95,7 @@ impl Snapshot {
     }
 
     pub fn claim(&self, name: &str) -> Option<&Claim> {
-        self.claims.get(&name.into())
+        self.claims.get(&Text::from(name))
     }
 
     pub fn claims_of(&self, pool: &str) -> impl Iterator<Item = &Claim> + Clone {
@@ -224,7 +226,7 @@ impl Snapshot {
         self.claims_version = self.claims_version.max(claim.meta.version);
         if is_of_trial(&claim.meta) {
             self.trials.claims.insert(name.clone(), claim);
-            return self.claims.remove(&name).is_some();
+            return self.claims.shift_remove(&name).is_some();
         }
         self.trials.claims.remove(&name);
         let known = self.claims.get(&name);
@@ -240,12 +242,15 @@ impl Snapshot {
             };
         }
         let changed = known.is_none_or(|old| !is_echo(old, &claim));
-        self.claims.insert(name, claim);
+        match self.claims.get_mut(&name) {
+            Some(known) => *known = claim,
+            None => drop(self.claims.insert_sorted(name, claim)),
+        }
         changed
     }
 
     pub fn remove_claim(&mut self, name: &Text) {
-        self.claims.remove(name);
+        self.claims.shift_remove(name);
         self.trials.claims.remove(name);
         self.launches.remove(name);
         self.launched_by.remove(name);

@@ -114,7 +114,7 @@ impl Stops {
         Self::in_config_map(snapshot).or(Self::in_copies(snapshot))
     }
 
-    fn or(self, other: Self) -> Self {
+    pub(crate) fn or(self, other: Self) -> Self {
         Self { pause: self.pause.or(other.pause), hosts_halt: self.hosts_halt.or(other.hosts_halt) }
     }
 

@@ -9,7 +9,7 @@ use std::{
 use foldhash::HashMap;
 use jiff::Timestamp;
 use nodedrift_api::{
-    Claim, ClassRef, GroupKind, Labels, Node, Pod,
+    Claim, ClassRef, GroupKind, Labels, Node, Pod, Text,
     ledger::{Halt, Ledger, Pause, Slot},
     names::{self, karpenter},
     policy::Action,
@@ -212,7 +212,7 @@ pub(crate) struct Fleet<'a> {
     /// The positions of the policies that select each set of labels that a launched claim has.
     by_labels: HashMap<&'a Labels, Vec<usize>>,
     /// By its claim's UID, the position of each stored slot's policy, and its own.
-    slots: HashMap<&'a str, (usize, usize)>,
+    slots: HashMap<Text, (usize, usize)>,
 }
 
 impl<'a> Fleet<'a> {
@@ -223,7 +223,8 @@ impl<'a> Fleet<'a> {
         lone_hosts: Option<&'a Policy>,
         now: Timestamp,
     ) -> Self {
-        let (copies, all_paused) = (Stops::in_copies(snapshot), Stops::in_force(snapshot).paused_by(now));
+        let copies = Stops::in_copies(snapshot);
+        let all_paused = Stops::in_config_map(snapshot).or(copies.clone()).paused_by(now);
         let policies = snapshot.policies.iter().chain(lone_hosts);
         let mut fleet = Self {
             snapshot,
@@ -248,7 +249,7 @@ impl<'a> Fleet<'a> {
         for (at, scope) in fleet.scopes.iter_mut().enumerate() {
             scope.settle(snapshot, observations, now);
             let slots = scope.policy.status.rollout.slots.iter().enumerate();
-            fleet.slots.extend(slots.map(|(position, slot)| (&*slot.uid, (at, position))));
+            fleet.slots.extend(slots.map(|(position, slot)| (slot.uid.as_str().into(), (at, position))));
         }
         fleet
     }
@@ -362,7 +363,7 @@ impl<'a> Fleet<'a> {
 
     pub fn stored_slot(&self, claim: &Claim) -> Option<(&Scope<'a>, &Slot)> {
         self.slots
-            .get(&*claim.meta.uid)
+            .get(&claim.meta.uid)
             .map(|&(at, position)| (&self.scopes[at], &self.scopes[at].stored.slots[position]))
     }
 

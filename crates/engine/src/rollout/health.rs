@@ -17,7 +17,7 @@ use super::{
     change, cure,
     fleet::{Fleet, Scope},
     phase::{Run, add},
-    symptom::{BLIP, CALM, OldSide, Symptom, common_faults, is_well, patience_with, revision_of, since},
+    symptom::{BLIP, CALM, OldSide, Symptom, common_faults, is_ailing, is_well, patience_with, revision_of, since},
 };
 use crate::{
     observe::pods::{Pods, Workload, place_of, workload_of},
@@ -122,11 +122,10 @@ impl<'r> Sides<'r> {
 
     /// Whether the new nodes of the policy at this position show nothing worse than pods that are starting.
     pub fn are_well(&self, fleet: &Fleet, position: usize) -> bool {
-        let is_ailing = |pod: &Arc<Pod>| Symptom::of(pod, fleet.now) > Some(Symptom::Unready);
         self.changes[position].iter().flatten().all(|NewNode { claim, node, .. }| {
             node.faults.is_empty()
                 && !fleet.is_drifted(claim)
-                && fleet.pods_on(node).is_some_and(|pods| !pods.iter().any(is_ailing))
+                && fleet.pods_on(node).is_some_and(|pods| !pods.iter().any(|pod| is_ailing(pod, fleet.now)))
         })
     }
 
@@ -137,8 +136,7 @@ impl<'r> Sides<'r> {
     /// How many of its pods are not Ready, and how many have something worse.
     fn count(&self, workload: &Workload, now: Timestamp) -> (usize, usize) {
         let pods = self.pods(workload).filter(|pod| pod.is_active());
-        let is_worse = |pod: &&Arc<Pod>| Symptom::of(pod, now) > Some(Symptom::Unready);
-        (pods.clone().filter(|pod| pod.ready_since.is_none()).count(), pods.filter(is_worse).count())
+        (pods.clone().filter(|pod| pod.ready_since.is_none()).count(), pods.filter(|pod| is_ailing(pod, now)).count())
     }
 }
 

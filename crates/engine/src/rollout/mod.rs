@@ -7,7 +7,6 @@
 
 mod admit;
 mod after;
-mod backlog;
 mod change;
 mod conditions;
 pub(crate) mod cure;
@@ -22,6 +21,7 @@ mod status;
 pub(crate) mod steps;
 mod stored;
 pub(crate) mod symptom;
+mod turns;
 mod wait;
 
 use std::{borrow::Cow, collections::BTreeMap};
@@ -42,7 +42,7 @@ use self::{
 use crate::{
     decide::Judgements,
     karpenter::gate::Gate,
-    observe::{Ask, ControllerConfigMap, Feed, Observations, Snapshot, Turns},
+    observe::{Ask, ControllerConfigMap, Feed, Observations, Policy, Snapshot, Turns},
     write::Write,
 };
 
@@ -69,24 +69,28 @@ pub struct Plan {
 }
 
 impl Plan {
-    /// Each policy's next status, or the stored one if it sat this plan out.
+    /// Each policy's next status, or the stored one if it sat this plan out. None if the plan could not see enough.
     pub fn all_statuses<'a>(
         &'a self,
         snapshot: &'a Snapshot,
     ) -> impl Iterator<Item = (&'a Text, &'a DriftPolicyStatus)> {
         let stored = snapshot.policies.iter().map(|policy| (&policy.meta.name, &policy.status));
-        let has_sat_out = |name| self.turns.contains_key(name) && !self.statuses.contains_key(name);
+        let has_sat_out = |name| sees_enough(snapshot) && !self.statuses.contains_key(name);
         self.statuses.iter().chain(stored.filter(move |(name, _)| has_sat_out(*name)))
     }
+}
+
+/// Half a picture would look like deleted policies and vanished nodes.
+fn sees_enough(snapshot: &Snapshot) -> bool {
+    let feeds = [Feed::Claims, Feed::Nodes, Feed::Policies, Feed::ConfigMap, Feed::Kind(GroupKind::pool())];
+    feeds.iter().all(|feed| snapshot.is_known(feed))
 }
 
 /// From verdicts and policies to the next writes.
 pub fn plan(snapshot: &Snapshot, judgements: &Judgements, observations: &Observations, now: Timestamp) -> Plan {
     let lone_hosts = snapshot.config_map.as_ref().map(ControllerConfigMap::lone_hosts);
     let mut fleet = Fleet::new(snapshot, judgements, observations, lone_hosts.as_ref(), now);
-    // Half a picture would look like deleted policies and vanished nodes.
-    let feeds = [Feed::Claims, Feed::Nodes, Feed::Policies, Feed::ConfigMap, Feed::Kind(GroupKind::pool())];
-    if !feeds.iter().all(|feed| snapshot.is_known(feed)) {
+    if !sees_enough(snapshot) {
         return Plan { writes: effects::only_stop(&fleet), ..Plan::default() };
     }
     for at in 0..fleet.scopes.len() {
@@ -96,48 +100,54 @@ pub fn plan(snapshot: &Snapshot, judgements: &Judgements, observations: &Observa
     }
 
     let (fleet, mut plan, mut cleared) = (&fleet, Plan::default(), HashSet::default());
-    let (sides, mut all_waits) = (Sides::of(fleet), Vec::new());
-    for (position, scope) in fleet.scopes.iter().enumerate().filter(|(_, scope)| !stored::must_wait(fleet, scope)) {
-        let (name, may_start) = (&scope.policy.meta.name, may_start(fleet, scope));
-        for query in &scope.policy.spec.rollout.health.queries {
-            let ask = plan.queries.entry(query.query.clone()).or_insert(scope.ask);
-            *ask = scope.ask.max(*ask);
-        }
-        if backlog::can_wait(fleet, scope, &may_start) && sides.are_well(fleet, position) {
-            let turn = observations.turns.get(name).copied().filter(|turn| now < *turn);
-            plan.turns.insert(name.clone(), turn.unwrap_or_else(|| backlog::next_turn(fleet, scope, &plan.turns)));
-            if turn.is_some() {
-                cleared.extend(may_start);
-                plan.needs_pods = true;
-                let left = status::time_left(scope, &scope.policy.status, now);
-                plan.time_left.extend(left.map(|left| (name.clone(), left)));
-                continue;
-            }
-        }
-        let mut run = Run::new(fleet, scope);
-        let waits = advance(&mut run, &sides, position, &may_start);
-        if run.ledger.halt.is_none() {
-            cleared.extend(may_start);
-        } else {
-            // A halt waits neither to be stored, nor for a turn.
-            plan.turns.remove(name);
-        }
-        plan.needs_pods |= !run.ledger.slots.is_empty()
-            || run.ledger.halt.is_some()
-            || (!run.ledger.changes.is_empty() && waits.values().any(|wait| !wait.reason.is_hopeless()));
-        let (status, write) = status::summarize(run, &waits);
-        plan.writes.extend(write.map(|write| Write { then: effects::hand_off::of_new_slots(fleet, &status), ..write }));
-        plan.time_left.extend(status::time_left(scope, &status, now).map(|left| (name.clone(), left)));
-        plan.statuses.insert(name.clone(), status);
-        plan.next.insert(name.clone(), queue::next_up(fleet, &waits));
-        all_waits.extend(waits);
+    let sides = Sides::of(fleet);
+    for position in (0..fleet.scopes.len()).filter(|at| !stored::must_wait(fleet, &fleet.scopes[*at])) {
+        cleared.extend(plan_policy(&mut plan, fleet, &sides, position));
     }
-    let ungoverned = fleet.ungoverned.iter().map(|it| (it.meta.name.clone(), admit::without_policy(fleet, it)));
-    plan.waits = all_waits.into_iter().chain(ungoverned).collect();
-
+    plan.waits.extend(fleet.ungoverned.iter().map(|it| (it.meta.name.clone(), admit::without_policy(fleet, it))));
     let ledgers = std::mem::take(&mut plan.writes);
     (plan.writes, plan.gates) = effects::writes(fleet, &cleared, ledgers, &plan.statuses, &plan.waits);
     plan
+}
+
+/// Adds what one policy is to store. Returns the UIDs of its claims that may start.
+fn plan_policy(plan: &mut Plan, fleet: &Fleet, sides: &Sides, position: usize) -> HashSet<Text> {
+    let scope = &fleet.scopes[position];
+    let Policy { meta, spec, status: stored, .. } = scope.policy;
+    let name = || meta.name.clone();
+    for query in &spec.rollout.health.queries {
+        let ask = plan.queries.entry(query.query.clone()).or_insert(scope.ask);
+        *ask = scope.ask.max(*ask);
+    }
+    let (may_start, awaited) = (may_start(fleet, scope), turns::awaited(fleet, scope));
+    let may_sit_out = turns::may_sit_out(fleet, scope, &may_start) && sides.are_well(fleet, position);
+    if let Some(turn) = awaited.filter(|_| may_sit_out) {
+        plan.turns.insert(name(), turn);
+        plan.time_left.extend(status::time_left(scope, stored, fleet.now).map(|left| (name(), left)));
+        plan.needs_pods = true;
+        return may_start;
+    }
+
+    let mut run = Run::new(fleet, scope);
+    let waits = advance(&mut run, sides, position, &may_start);
+    let is_halted = run.ledger.halt.is_some();
+    plan.needs_pods |= is_halted
+        || !run.ledger.slots.is_empty()
+        || (!run.ledger.changes.is_empty() && waits.values().any(|wait| !wait.reason.is_hopeless()));
+    let (status, write) = status::summarize(run, &waits);
+    let is_wide = awaited.is_some() || may_sit_out || write.as_ref().is_some_and(Write::is_large);
+    // With a turn to wait for, it could sit out the next plan, and forget a halt that is yet to be stored.
+    if is_wide && status.rollout.halt == stored.rollout.halt {
+        plan.turns.insert(name(), awaited.unwrap_or_else(|| turns::next(fleet, scope, &plan.turns)));
+    }
+    let write = write.filter(|write| awaited.is_none() || !turns::can_wait(write, stored, &status));
+    plan.writes.extend(write.map(|write| effects::hand_off::after(write, fleet, &status)));
+    plan.time_left.extend(status::time_left(scope, &status, fleet.now).map(|left| (name(), left)));
+    plan.statuses.insert(name(), status);
+    plan.next.insert(name(), queue::next_up(fleet, &waits));
+    plan.waits.extend(waits);
+    // A halt does not wait to be stored.
+    if is_halted { HashSet::default() } else { may_start }
 }
 
 /// Takes one policy's rollout a step further. Returns why each of its other drifted nodes waits.

@@ -119,10 +119,7 @@ impl Room {
     }
 
     fn take(&mut self, fleet: &Fleet, slot: &Slot) {
-        let texts = [&slot.claim, &slot.claim, &slot.uid, &slot.node, &slot.pool, &slot.zone, &slot.goal];
-        let texts = texts.into_iter().chain(&slot.reasons).chain(&slot.tolerated);
-        // The most that it can grow to, apart from its note.
-        self.bytes += 240 + texts.map(|text| text.len() + 3).sum::<usize>();
+        self.bytes += weight(slot);
         // It is in service, and the rest of its step need not wait for it.
         if slot.phase == Phase::Soaking {
             return;
@@ -175,6 +172,17 @@ impl Room {
             Ok(must_soak)
         }
     }
+}
+
+/// The most that a slot can grow to, apart from its note.
+fn weight(slot: &Slot) -> usize {
+    let texts = [&slot.claim, &slot.claim, &slot.uid, &slot.node, &slot.pool, &slot.zone, &slot.goal];
+    240 + texts.into_iter().chain(&slot.reasons).chain(&slot.tolerated).map(|text| text.len() + 3).sum::<usize>()
+}
+
+/// Roughly, as it is stored.
+pub(super) fn bytes(ledger: &Ledger) -> usize {
+    health::bytes(ledger) + ledger.slots.iter().map(weight).sum::<usize>()
 }
 
 fn zone<'a>(fleet: &Fleet<'a>, claim: &'a Claim) -> &'a str {
@@ -317,7 +325,7 @@ fn make_way(Run { fleet, scope, ledger, .. }: &mut Run, room: &Room, waiting: &[
 pub(super) fn next_up(fleet: &Fleet, waits: &Waits) -> Vec<Text> {
     let mut queued: Vec<_> = waits.iter().filter(|(_, wait)| wait.reason.is_queued()).collect();
     queued.sort_by_cached_key(|(name, wait)| {
-        (!wait.reason.is_next(), wait.reason == WaitReason::OtherZone, fleet.snapshot.claims[name].meta.created)
+        (!wait.reason.is_next(), wait.reason == WaitReason::OtherZone, fleet.snapshot.claims[*name].meta.created)
     });
     queued.into_iter().take(3).map(|(name, _)| name.clone()).collect()
 }

@@ -96,6 +96,11 @@ pub(super) fn since(pod: &Pod) -> Timestamp {
     }
 }
 
+/// Whether it has something worse than not being Ready.
+pub(super) fn is_ailing(pod: &Pod, now: Timestamp) -> bool {
+    Symptom::of(pod, now) > Some(Symptom::Unready)
+}
+
 pub(super) fn is_well(pod: &Pod, now: Timestamp) -> bool {
     pod.ending.is_none() && Symptom::of(pod, now).is_none()
 }

@@ -95,6 +95,11 @@ impl Write {
         self.events.iter().any(|event| event.reason == EventReason::Halted)
     }
 
+    /// Whether it is a status that costs the API server much to store, and us to decode.
+    pub fn is_large(&self) -> bool {
+        matches!(&self.op, Op::PatchLargeStatus(text) if text.len() > 20_000)
+    }
+
     pub fn new(purpose: Purpose, target: Target, op: Op) -> Self {
         Self { purpose, target, op, events: Vec::new(), then: Vec::new() }
     }

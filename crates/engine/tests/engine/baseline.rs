@@ -144,7 +144,7 @@ fn an_edit_before_install_is_unknown_until_accepted_and_later_edits_are_found() 
     let verdict = world.verdict("before");
     assert_eq!(verdict.reason(), "BaselineUnknown");
 
-    let accept = stamp::accept(&world.snapshot, &world.snapshot.claims[&"before".into()], &verdict).unwrap();
+    let accept = stamp::accept(&world.snapshot, world.snapshot.claim("before").unwrap(), &verdict).unwrap();
     world.apply(&accept);
     assert_eq!(world.reason("before"), "InSync");
 }

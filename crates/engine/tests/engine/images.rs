@@ -160,7 +160,7 @@ fn a_list_of_vms_that_is_no_news_to_a_claim_leaves_its_judgement_as_it_is() {
     for (first, second) in lists.iter().flat_map(|first| lists.map(|second| (*first, second))) {
         for age in [-5, 10, 400] {
             let mut world = on_azure(&new);
-            let launched = world.snapshot.claims[&"a".into()].launched_at();
+            let launched = world.snapshot.claim("a").unwrap().launched_at();
             let mut judge_with = |image, seconds| {
                 list_vms(&mut world, image);
                 let mut readings = world.snapshot.clouds.readings.iter_mut();
@@ -171,7 +171,7 @@ fn a_list_of_vms_that_is_no_news_to_a_claim_leaves_its_judgement_as_it_is() {
                 (reading, world.judgements[&"a".into()].clone())
             };
             let ((before, judged), (after, judged_again)) = (judge_with(first, age), judge_with(second, age + 300));
-            if !after.is_news(&before, &nodedrift_azure::CLOUD, &world.snapshot.claims[&"a".into()]) {
+            if !after.is_news(&before, &nodedrift_azure::CLOUD, world.snapshot.claim("a").unwrap()) {
                 assert_eq!(judged, judged_again, "{first:?} at {age}, and then {second:?}");
                 skipped += 1;
             }

@@ -269,7 +269,7 @@ fn drifted_is_ours_only_where_karpenter_is_not_in_charge() {
     world.launch("foreign", TOY, &json!({"metadata": {"labels": {"karpenter.sh/nodepool": "default"}}}));
     let has_drifted = |world: &mut World| {
         world.reconcile();
-        ["a", "foreign"].map(|claim| world.snapshot.claims[&claim.into()].is("Drifted"))
+        ["a", "foreign"].map(|claim| world.snapshot.claim(claim).unwrap().is("Drifted"))
     };
     world.set_kubelet("a", "v1.30.0");
     world.set_kubelet("foreign", "v1.30.0");

@@ -318,7 +318,7 @@ fn the_values_absent_and_changed_are_told_from_our_markers() {
             "NodeClassDrift: psk changed",
         ]
     );
-    let message = world.snapshot.claims[&"a".into()].condition(names::CONDITION).unwrap().message.clone();
+    let message = world.snapshot.claim("a").unwrap().condition(names::CONDITION).unwrap().message.clone();
     let finding = |field, actual, expected, marker: Option<&str>| {
         let mut finding = json!({"reason": "NodeClassDrift", "field": field, "actual": actual, "expected": expected});
         if let Some(marker) = marker {

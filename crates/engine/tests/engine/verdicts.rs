@@ -93,7 +93,7 @@ fn a_huge_diff_fits_the_crds_limit_and_crowds_out_no_reason() {
     world.edit(TOY, &fields.into());
     world.set_kubelet("a", "v1.33.0");
     world.reconcile();
-    let message = &world.snapshot.claims[&"a".into()].condition("nodedrift.dev/Drifted").unwrap().message;
+    let message = &world.snapshot.claim("a").unwrap().condition("nodedrift.dev/Drifted").unwrap().message;
     assert!(message.len() < 32_768 && message.contains(" more; K8sVersionDrift"), "{message}");
 }
 

@@ -414,7 +414,7 @@ impl World {
     /// The claim's recorded verdict, once the controller has come to rest.
     pub fn verdict(&mut self, claim: &str) -> Verdict {
         self.reconcile();
-        Verdict::recorded(&self.snapshot.claims[&claim.into()]).unwrap()
+        Verdict::recorded(self.snapshot.claim(claim).unwrap()).unwrap()
     }
 
     pub fn reason(&mut self, claim: &str) -> String {

@@ -48,7 +48,6 @@ impl Timeline {
     pub(crate) fn observe(&mut self, seen: Observation) {
         let Observation { object, revision, provider_hash, publishes, images, seen_by, now } = seen;
         let meta = &object.meta;
-        let managers = object.managers.iter().filter(|manager| manager.name != names::NODEDRIFT);
         let annotations: Vec<_> = meta.annotations.iter().filter(|(key, _)| !is_volatile(key)).collect();
         let mut epoch = Epoch {
             uid: meta.uid.clone(),
@@ -59,10 +58,7 @@ impl Timeline {
             until: None,
             noticed: now,
             provider_hash,
-            touched: managers
-                .filter(|manager| manager.spec_fields().is_some())
-                .filter_map(|manager| manager.time)
-                .max(),
+            touched: touched(object),
             metadata: digest::short(&(meta.labels.to_map(), annotations)),
             publishes,
             images,
@@ -105,6 +101,15 @@ impl Timeline {
         }
         self.epochs.push(epoch);
         self.trim();
+    }
+
+    /// Whether observing the object would tell nothing more of its spec's past.
+    pub(crate) fn has_seen(&self, object: &Untyped, revision: &Text) -> bool {
+        self.current().is_some_and(|epoch| {
+            epoch.seen
+                && (&epoch.uid, epoch.last, &epoch.revision) == (&object.meta.uid, object.meta.generation, revision)
+                && epoch.touched == touched(object)
+        })
     }
 
     /// Puts another form of the same spec in a revision's place.
@@ -233,4 +238,10 @@ fn is_volatile(key: &str) -> bool {
         || key == names::kubernetes::LAST_APPLIED
         || key.ends_with("-hash")
         || key.ends_with("-hash-version")
+}
+
+/// When somebody else last wrote to the spec.
+fn touched(object: &Untyped) -> Option<Timestamp> {
+    let others = object.managers.iter().filter(|manager| manager.name != names::NODEDRIFT);
+    others.filter(|manager| manager.spec_fields().is_some()).filter_map(|manager| manager.time).max()
 }

@@ -28,12 +28,16 @@ pub(super) fn write(fleet: &Fleet, cleared: &HashSet<Text>, claim: &Claim) -> Op
     }
 }
 
-/// For the slots that this status opens. They are sent only once it is stored.
-pub(crate) fn of_new_slots(fleet: &Fleet, status: &DriftPolicyStatus) -> Vec<Write> {
+/// Has the write of a status followed by the hand-offs of the slots that it opens. Not a large one, whose slots only the
+/// watch brings into our view: until it has, a plan would take them back.
+pub(crate) fn after(write: Write, fleet: &Fleet, status: &DriftPolicyStatus) -> Write {
+    if write.is_large() {
+        return write;
+    }
     let new = status.rollout.slots.iter().filter(|slot| slot.started_at == fleet.now && slot.method == Method::Replace);
     let claims = new.filter_map(|slot| Some((fleet.claim_of(slot)?, slot)));
     let unasked = claims.filter(|(claim, _)| HandOff::of(claim) == HandOff::None && fleet.stored_slot(claim).is_none());
-    unasked.filter_map(|(claim, slot)| ask(claim, slot)).collect()
+    Write { then: unasked.filter_map(|(claim, slot)| ask(claim, slot)).collect(), ..write }
 }
 
 fn ask(claim: &Claim, slot: &Slot) -> Option<Write> {

@@ -128,6 +128,8 @@ fn a_fifth_of_five_thousand_nodes_fits_in_the_status() {
         world.set_condition(&claim, "DisruptionReason", Some("Drifted"));
         karpenter.launch(&mut world, &pool, "0");
     }
+    // Until its next turn.
+    world.pass(20);
     world.roll();
     assert_eq!(world.ledger().slots.iter().filter(|slot| slot.successor.is_some()).count(), 1_000);
     assert!(world.get(Feed::Policies, "prod").to_string().len() < 750_000);

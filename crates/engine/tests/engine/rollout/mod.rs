@@ -1,6 +1,5 @@
 //! The planner, with a model of Karpenter.
 
-mod backlog;
 mod blocked;
 mod changes;
 mod chaos;
@@ -19,6 +18,7 @@ mod rollback;
 mod simulation;
 mod stages;
 mod stops;
+mod turns;
 mod versions;
 
 use std::collections::BTreeMap;

@@ -52,10 +52,12 @@ struct History {
 impl History {
     fn new(seed: u64, fault: Option<Fault>) -> Self {
         let mut rng = Rng::with_seed(seed);
-        let mut site = Site::new([rng.usize(2..=4), rng.usize(1..=2)]);
+        // A few are wide enough to take turns.
+        let more = if seed % 20 == 19 { 11 } else { 0 };
+        let mut site = Site::new([rng.usize(2..=4) + more, rng.usize(1..=2)]);
         let (mut checker, is_slow) = (Checker::default(), rng.u8(..3) == 0);
         (checker.max_unavailable, checker.soak) =
-            (rng.usize(1..=3), SignedDuration::from_mins(if is_slow { 10 } else { 1 }));
+            (rng.usize(1..=3) + more, SignedDuration::from_mins(if is_slow { 10 } else { 1 }));
         if is_slow {
             site.karpenter.boot = SignedDuration::from_mins(rng.i64(2..=6));
             site.karpenter.drain = SignedDuration::from_mins(rng.i64(5..=60));

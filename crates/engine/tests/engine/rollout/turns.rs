@@ -1,6 +1,6 @@
-//! A policy that has asked for more than Karpenter has started on sits plans out, and never one that must stop it.
+//! A wide rollout waits for its turn, and never with what must stop it.
 
-use nodedrift_api::names;
+use nodedrift_api::{ledger::Phase, names};
 use nodedrift_engine::{observe::Feed, write::Purpose};
 use serde_json::{Value, json};
 
@@ -114,4 +114,42 @@ fn a_halt_is_written_first_and_its_copy_on_the_pool_does_not_change_with_each_pl
     karpenter.run(&mut world, 30);
     assert!(world.ledger().slots.is_empty());
     assert_eq!(copy(&world), stored);
+}
+
+/// Its slots are in our view only once the watch has brought them, and a plan before that would take hand-offs back.
+#[test]
+fn hand_offs_follow_a_small_status_at_once_and_a_large_one_only_in_the_next_plan() {
+    for (at_once, following) in [(12, 12), (80, 0)] {
+        let (mut world, _) = drifted(&[("a", 80)], &json!({"maxUnavailable": at_once}));
+        let mut most = 0;
+        world.roll_while(|write| {
+            most = most.max(write.then.len());
+            true
+        });
+        assert_eq!((most, handed_over(&world).len()), (following, at_once));
+    }
+}
+
+#[test]
+fn between_two_turns_a_large_status_is_stored_only_for_news() {
+    let (mut world, _) = drifted(&[("a", 80)], &json!({"maxUnavailable": 80}));
+    world.roll();
+    let phases = |world: &World| world.ledger().slots.iter().map(|slot| slot.phase).collect::<Vec<_>>();
+    world.turns.insert("prod".into(), world.now + jiff::SignedDuration::from_secs(10));
+    for claim in handed_over(&world) {
+        world.set_condition(&claim, "DisruptionReason", Some("Drifted"));
+    }
+    assert!(!sits_out(&mut world), "it has no backlog");
+    assert_eq!(phases(&world), [Phase::Requested; 80]);
+
+    world.policy(&json!({"rollout": {"maxUnavailable": 79}}));
+    world.roll();
+    assert_eq!(phases(&world), [Phase::Working; 80]);
+
+    world.delete(Feed::Claims, "a-1");
+    world.roll();
+    assert_eq!(phases(&world), [Phase::Working; 80]);
+    world.pass(10);
+    world.roll();
+    assert!(phases(&world).contains(&Phase::Verifying));
 }
