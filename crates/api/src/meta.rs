@@ -101,10 +101,10 @@ pub struct Meta {
     pub annotations: Labels,
 }
 
-/// Only pods need their owners and finalizers.
+/// Only pods need their owners and finalizers, and a Node needs few of its labels.
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-pub(crate) struct Wire<Owners: Default, Finalizers: Default> {
+pub(crate) struct Wire<Owners: Default, Finalizers: Default, Kept: Default = Labels> {
     name: Text,
     namespace: Text,
     uid: Text,
@@ -114,15 +114,15 @@ pub(crate) struct Wire<Owners: Default, Finalizers: Default> {
     #[serde(deserialize_with = "or_default")]
     creation_timestamp: Timestamp,
     pub deletion_timestamp: Option<Timestamp>,
-    labels: Labels,
+    labels: Kept,
     #[serde(deserialize_with = "annotations")]
     annotations: Labels,
     pub owner_references: Owners,
     pub finalizers: Finalizers,
 }
 
-impl<Owners: Default, Finalizers: Default> From<Wire<Owners, Finalizers>> for Meta {
-    fn from(wire: Wire<Owners, Finalizers>) -> Self {
+impl<Owners: Default, Finalizers: Default, Kept: Default + Into<Labels>> From<Wire<Owners, Finalizers, Kept>> for Meta {
+    fn from(wire: Wire<Owners, Finalizers, Kept>) -> Self {
         Self {
             name: wire.name,
             namespace: wire.namespace,
@@ -131,7 +131,7 @@ impl<Owners: Default, Finalizers: Default> From<Wire<Owners, Finalizers>> for Me
             generation: wire.generation,
             created: wire.creation_timestamp,
             deleting: wire.deletion_timestamp.is_some(),
-            labels: wire.labels,
+            labels: wire.labels.into(),
             annotations: wire.annotations,
         }
     }

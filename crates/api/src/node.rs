@@ -1,11 +1,14 @@
 //! A slim view of a Node. A heartbeat changes nothing in it but the resource version.
 
+use std::borrow::Cow;
+
+use foldhash::HashMap;
 use jiff::Timestamp;
-use serde::Deserialize;
+use serde::{Deserialize, Deserializer, de::IgnoredAny};
 
 use crate::{
     claim::Condition,
-    meta::Meta,
+    meta::{self, Labels, Meta},
     names::{self, cluster_api, karpenter, kubernetes},
     text::Text,
     untyped::Manager,
@@ -122,9 +125,33 @@ struct Managers {
 #[derive(Default, Deserialize)]
 #[serde(default)]
 struct Wire {
-    metadata: Meta,
+    metadata: meta::Wire<IgnoredAny, IgnoredAny, KeptLabels>,
     spec: Spec,
     status: Status,
+}
+
+/// Only a Node that may be adopted needs all its labels, and a trial's. A pool's are on the claim, and to intern them
+/// with each heartbeat would be a tenth of our work at rest.
+#[derive(Default)]
+struct KeptLabels(Labels);
+
+impl<'de> Deserialize<'de> for KeptLabels {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        #[derive(PartialEq, Eq, Hash, Deserialize)]
+        struct Word<'a>(#[serde(borrow)] Cow<'a, str>);
+
+        let all: HashMap<Word, Word> = meta::or_default(deserializer)?;
+        let all = all.iter().map(|(key, value)| (&*key.0, &*value.0));
+        let is_pooled = all.clone().any(|(key, value)| key == karpenter::POOL && !value.is_empty());
+        let is_kept = |key| !is_pooled || matches!(key, karpenter::POOL | kubernetes::ARCH | kubernetes::ZONE);
+        Ok(Self(all.filter(|(key, _)| is_kept(*key)).collect()))
+    }
+}
+
+impl From<KeptLabels> for Labels {
+    fn from(kept: KeptLabels) -> Self {
+        kept.0
+    }
 }
 
 #[derive(Default, Deserialize)]
@@ -165,11 +192,8 @@ pub(crate) fn ready_since(conditions: &[Condition]) -> Option<Timestamp> {
 }
 
 impl From<Wire> for Node {
-    fn from(Wire { metadata: mut meta, spec, status }: Wire) -> Self {
-        // Only a Node that may be adopted needs all its labels, and a trial's. A pool's are on the claim.
-        if meta.labels.get(karpenter::POOL).is_some_and(|pool| !pool.is_empty()) {
-            meta.labels.retain(|key, _| matches!(key, karpenter::POOL | kubernetes::ARCH | kubernetes::ZONE));
-        }
+    fn from(Wire { metadata, spec, status }: Wire) -> Self {
+        let mut meta = Meta::from(metadata);
         meta.annotations
             .retain(|key, _| names::is_ours(key) || matches!(key, karpenter::DO_NOT_DISRUPT | cluster_api::OWNER));
         let Info {

@@ -23,6 +23,8 @@ pub enum Touched {
     Version,
     /// What the last plan asked for still holds, and the next may ask for more.
     Progress,
+    /// Likewise, and it is about pods alone.
+    Pods,
     /// No verdict, but perhaps what the last plan asked for.
     Plan,
     /// A revision of this class or pool is now stored, which its claims may wait for.
@@ -67,7 +69,7 @@ impl Index {
         if Feed::OF_PODS.contains(&feed) {
             // Some may still be on their way once pods are no longer followed.
             let is_news = observer.follows(&feed) && self.apply_to_pods(feed, event);
-            return if is_news { Touched::Progress } else { Touched::Nothing };
+            return if is_news { Touched::Pods } else { Touched::Nothing };
         }
         if let FeedEvent::Listed(object) | FeedEvent::Applied(object) = &event {
             let class = match object {

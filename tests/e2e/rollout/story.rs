@@ -62,6 +62,7 @@ async fn a_halt_is_one_story_from_the_edit_to_the_way_back() {
         holds(bad.count() == 3, status)
     })
     .await;
+    bed.says(&["status"], &["runs the halted change"]).await;
     bed.explains("prod", &["Phase:      Halted", "general: edit of template.metadata.labels.edit", "At fault:"]).await;
 
     bed.roll_back().await;
@@ -79,7 +80,8 @@ async fn a_halt_is_one_story_from_the_edit_to_the_way_back() {
     bed.has_events(&["Halted", "Reverting", "RolloutEnded"]).await;
     let log = watch.log();
     assert!(log.contains("Phase:      Reverting") && log.lines().count() < 100, "{log}");
-    println!("{log}");
+    let said: Vec<_> = log.lines().filter_map(|line| Some(line.split_once(' ')?.1)).collect();
+    assert!(said.windows(2).all(|pair| pair[0] != pair[1]), "a line that tells of no change:\n{log}");
 }
 
 #[tokio::test]
@@ -95,6 +97,21 @@ async fn a_halt_of_a_pool_of_one_outlasts_a_remade_policy_and_has_a_way_back() {
     bed.roll_back().await;
     bed.policy_is("InSync", "InSync").await;
     cluster.ready_pods("web", 1).await;
+}
+
+#[tokio::test]
+async fn explain_gives_the_command_that_frees_a_failed_node_whose_pod_uses_up_its_budget() {
+    let bed = Bed::halted(2).await;
+    let cluster = &bed.cluster;
+    let failed = bed.karpenter.settled("general", 2).await.into_iter().find(|it| !bed.claims.contains(it)).unwrap();
+    cluster.add_pdb("web", "web", json!({"minAvailable": 2})).await;
+    bed.roll_back().await;
+    let patch = r#"{"spec":{"unhealthyPodEvictionPolicy":"AlwaysAllow"}}"#;
+    let command = ["patch", "pdb", "web", "-n", "default", "--type=merge", "-p"];
+    bed.explains(&failed, &[&format!("run `kubectl {} '{patch}'`", command.join(" "))]).await;
+    cluster.kubectl(&[&command[..], &[patch]].concat()).await.exits(0);
+    bed.policy_is("InSync", "InSync").await;
+    cluster.ready_pods("web", 2).await;
 }
 
 #[tokio::test]
@@ -123,6 +140,7 @@ async fn a_drain_that_is_stuck_keeps_its_row_and_names_its_culprit() {
     bed.remediate(json!({"nodeTimeout": "40s"})).await;
     cluster.until(paths::CLAIMS, &bed.claims[0], |claim| claim["metadata"]["deletionTimestamp"].is_string()).await;
     bed.says(&["status", &node], &[&node, "In flight:", "(Working)"]).await;
+    bed.says(&["status"], &["0 of 1 node done"]).await;
 
     let halted = bed.policy_is("Halted", "TooManyFailures").await;
     let message = halted["status"]["rollout"]["halt"]["message"].as_str().unwrap();

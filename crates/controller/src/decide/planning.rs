@@ -3,7 +3,9 @@
 
 use std::{collections::VecDeque, time::Duration};
 
+use foldhash::HashSet;
 use jiff::{SignedDuration, Timestamp};
+use nodedrift_api::Text;
 use nodedrift_engine::{
     act::{adoption, publish, revisions},
     commands::rollback,
@@ -38,8 +40,10 @@ pub(crate) struct Planning {
     pub overtaken: bool,
     /// An edit has come since the last plan.
     is_outdated: bool,
+    /// The claims in progress, of the rollouts that wait for no turn. The next node starts when one of them is gone.
+    awaited: HashSet<Text>,
     due: Instant,
-    /// The soonest that a plan may follow any change, and an edit.
+    /// The soonest that a plan may follow any change, and an edit or the end of an awaited claim.
     rested: Instant,
     rested_for_edits: Instant,
     head_start: Duration,
@@ -54,6 +58,7 @@ impl Planning {
             writes,
             overtaken: false,
             is_outdated: false,
+            awaited: HashSet::default(),
             due: now,
             rested: now,
             rested_for_edits: now,
@@ -64,6 +69,13 @@ impl Planning {
 
     pub fn soon(&mut self) {
         self.due = self.due.min(self.rested.max(Instant::now() + GATHER));
+    }
+
+    pub fn on_gone(&mut self, claim: &Text) {
+        self.soon();
+        if self.awaited.remove(claim) {
+            self.due = self.due.min(self.rested_for_edits);
+        }
     }
 
     /// A write of the same status that still waits could only meet a conflict.
@@ -112,9 +124,12 @@ impl Planning {
         self.writes.extend(published.into_iter().chain(upkeep.writes).chain(adoption::writes(snapshot)));
         upkeep.forget.iter().for_each(|(class, revision)| snapshot.forget_revision(class, revision));
 
+        let narrow = plan.statuses.iter().filter(|(policy, _)| !plan.turns.0.contains_key(policy));
+        self.awaited = narrow.flat_map(|(_, it)| &it.rollout.slots).map(|slot| slot.claim.as_str().into()).collect();
+
         // Timeouts, soaks and windows pass with no event to tell of it.
         let in_progress = upkeep.lingering
-            || !plan.turns.is_empty()
+            || !plan.turns.0.is_empty()
             || plan.all_statuses(snapshot).any(|(_, status)| status.in_progress > 0);
         let waiting = plan
             .statuses
@@ -138,7 +153,7 @@ impl Planning {
         let (rest, period) = match self.activity {
             Activity::Idle => ((Duration::from_millis(1) * claims).min(second * 10), second * 30),
             Activity::Waiting => ((took * 50).min(second), second * 5),
-            Activity::InProgress => ((took * 30).min(second * 2 / 3), second),
+            Activity::InProgress => ((took * 30).min(second), second),
         };
         (self.rested, self.rested_for_edits) = (now + rest, now + (took * 4).min(second));
         (self.due, self.head_start) = (now + rest.max(period), HEAD_START * claims);

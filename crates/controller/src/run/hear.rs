@@ -33,10 +33,14 @@ impl Controller {
             Touched::Nothing => {}
             // After a fleet-wide edit there are thousands of these, and they change no plan.
             Touched::Conditions(ref name) if self.judging.is_recorded(&self.index.snapshot, name) => return,
+            Touched::Claim(ref name) if self.index.snapshot.claims.get(name).is_none_or(Claim::is_gone) => {
+                self.planning.on_gone(name);
+            }
             Touched::Claim(_)
             | Touched::Conditions(_)
             | Touched::Node { .. }
             | Touched::Progress
+            | Touched::Pods
             | Touched::Stored(_) => {
                 self.planning.soon();
             }
@@ -156,6 +160,8 @@ impl Controller {
             for event in std::mem::take(&mut write.events) {
                 self.record_event(&write.target, uid.as_ref(), write.purpose, event);
             }
+        } else {
+            self.observations.turns.failed(&write);
         }
         if let (Target::Claim(name), Purpose::Condition | Purpose::Contest | Purpose::Stamp) =
             (&write.target, write.purpose)

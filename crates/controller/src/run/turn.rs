@@ -139,6 +139,7 @@ impl Controller {
             };
             if let Some(write) = self.planning.writes.pop_front_if(goes_next) {
                 if self.writer.admits(&write) {
+                    self.observations.turns.sent(&write);
                     self.writer.send(write, leadership);
                     self.next_source = Source::Claims;
                 } else {

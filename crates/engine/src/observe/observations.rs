@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use nodedrift_api::Text;
 
 use super::{queries::QueryAnswer, sightings::Sightings};
-use crate::write::{Purpose, Target};
+use crate::write::{Purpose, Target, Write};
 
 #[derive(Clone, Debug, Default)]
 pub struct Observations {
@@ -20,8 +20,39 @@ pub struct Observations {
     pub turns: Turns,
 }
 
-/// When each policy that has a backlog of requests is looked at next.
-pub type Turns = BTreeMap<Text, Timestamp>;
+/// By the name of a policy whose rollout is wide.
+#[derive(Clone, Debug, Default)]
+pub struct Turns(pub BTreeMap<Text, Turn>);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Turn {
+    /// It has its turn until its status is sent, since a write may be dropped from the queue. Then its next is at this time.
+    NowThen(Timestamp),
+    At(Timestamp),
+}
+
+impl Turns {
+    pub fn sent(&mut self, write: &Write) {
+        if let Some(turn) = self.of(write)
+            && let Turn::NowThen(next) = *turn
+        {
+            *turn = Turn::At(next);
+        }
+    }
+
+    pub fn failed(&mut self, write: &Write) {
+        if let Some(turn) = self.of(write)
+            && let Turn::At(next) = *turn
+        {
+            *turn = Turn::NowThen(next);
+        }
+    }
+
+    fn of(&mut self, write: &Write) -> Option<&mut Turn> {
+        let (Purpose::Ledger, Target::Policy(name)) = (write.purpose, &write.target) else { return None };
+        self.0.get_mut(name)
+    }
+}
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Observer {

@@ -78,7 +78,11 @@ fn new_nodes<'r>(fleet: &Fleet<'r>, scope: &'r Scope, change: &Change) -> Vec<Ne
     let slots: HashMap<_, _> =
         slots.filter_map(|slot| Some((&cure::by(slot.method).successor(fleet, slot)?.meta.name, slot))).collect();
     let architecture = |claim| fleet.snapshot.label(claim, kubernetes::ARCH);
-    let drifted: HashSet<_> = scope.drifted_in(&change.what.pool).iter().map(|claim| architecture(claim)).collect();
+    let mut to_change = HashMap::default();
+    let mut is_changed = |kind| {
+        let mut drifted = scope.drifted_in(&change.what.pool).iter();
+        *to_change.entry(kind).or_insert_with(|| drifted.any(|old| architecture(old) == kind))
+    };
     let new = fleet.claims_in(&change.what.pool).iter().filter_map(|&claim| {
         let (name, slot) = (&*claim.meta.name, slots.get(&claim.meta.name).copied());
         let cured = scope.stored.cured.iter().find(|cured| cured.claim == name && cured.goal == change.goal);
@@ -90,7 +94,7 @@ fn new_nodes<'r>(fleet: &Fleet<'r>, scope: &'r Scope, change: &Change) -> Vec<Ne
         let is_new = slot.is_some() || (is_in_sync && change.bad.iter().all(|bad| bad != name));
         let is_in_service = !claim.is_leaving() && !is_starting(claim);
         let node = fleet.snapshot.node_of(claim).filter(|_| is_new && is_in_service)?;
-        let is_sample = is_in_sync && (slot.is_some() || cured.is_some() || drifted.contains(&architecture(claim)));
+        let is_sample = is_in_sync && (slot.is_some() || cured.is_some() || is_changed(architecture(claim)));
         Some(NewNode { claim, node, slot, is_sample, since })
     });
     new.collect()

@@ -42,7 +42,7 @@ use self::{
 use crate::{
     decide::Judgements,
     karpenter::gate::Gate,
-    observe::{Ask, ControllerConfigMap, Feed, Observations, Policy, Snapshot, Turns},
+    observe::{Ask, ControllerConfigMap, Feed, Observations, Policy, Snapshot, Turn, Turns},
     write::Write,
 };
 
@@ -122,7 +122,7 @@ fn plan_policy(plan: &mut Plan, fleet: &Fleet, sides: &Sides, position: usize) -
     let (may_start, awaited) = (may_start(fleet, scope), turns::awaited(fleet, scope));
     let may_sit_out = turns::may_sit_out(fleet, scope, &may_start) && sides.are_well(fleet, position);
     if let Some(turn) = awaited.filter(|_| may_sit_out) {
-        plan.turns.insert(name(), turn);
+        plan.turns.0.insert(name(), Turn::At(turn));
         plan.time_left.extend(status::time_left(scope, stored, fleet.now).map(|left| (name(), left)));
         plan.needs_pods = true;
         return may_start;
@@ -138,7 +138,12 @@ fn plan_policy(plan: &mut Plan, fleet: &Fleet, sides: &Sides, position: usize) -
     let is_wide = awaited.is_some() || may_sit_out || write.as_ref().is_some_and(Write::is_large);
     // With a turn to wait for, it could sit out the next plan, and forget a halt that is yet to be stored.
     if is_wide && status.rollout.halt == stored.rollout.halt {
-        plan.turns.insert(name(), awaited.unwrap_or_else(|| turns::next(fleet, scope, &plan.turns)));
+        let turn = match (awaited, &write) {
+            (Some(turn), _) => Turn::At(turn),
+            (None, None) => Turn::At(turns::next(fleet, scope, &plan.turns)),
+            (None, Some(_)) => Turn::NowThen(turns::next(fleet, scope, &plan.turns)),
+        };
+        plan.turns.0.insert(name(), turn);
     }
     let write = write.filter(|write| awaited.is_none() || !turns::can_wait(write, stored, &status));
     plan.writes.extend(write.map(|write| effects::hand_off::after(write, fleet, &status)));

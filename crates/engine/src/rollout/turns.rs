@@ -16,7 +16,7 @@ use super::{
     wait::WaitReason,
 };
 use crate::{
-    observe::Turns,
+    observe::{Turn, Turns},
     write::{EventReason, Write},
 };
 
@@ -29,12 +29,17 @@ const LONGEST: SignedDuration = SignedDuration::from_secs(20);
 
 /// The policy's next turn, unless it is its turn now.
 pub(super) fn awaited(fleet: &Fleet, scope: &Scope) -> Option<Timestamp> {
-    fleet.observations.turns.get(&scope.policy.meta.name).copied().filter(|turn| fleet.now < *turn)
+    match fleet.observations.turns.0.get(&scope.policy.meta.name)? {
+        Turn::At(turn) if fleet.now < *turn => Some(*turn),
+        _ => None,
+    }
 }
 
 /// For a policy that has its turn now: after all those that wait for theirs.
 pub(super) fn next(fleet: &Fleet, scope: &Scope, given: &Turns) -> Timestamp {
-    let last = given.values().chain(fleet.observations.turns.values()).fold(fleet.now, |last, turn| last.max(*turn));
+    let given = given.0.values().map(|(Turn::At(turn) | Turn::NowThen(turn))| *turn);
+    let last =
+        given.chain(fleet.scopes.iter().filter_map(|other| awaited(fleet, other))).fold(fleet.now, Timestamp::max);
     let length = PER_BYTE * i32::try_from(queue::bytes(&scope.stored)).unwrap_or(i32::MAX);
     (last + length).min(fleet.now + LONGEST)
 }
@@ -60,7 +65,10 @@ pub(super) fn may_sit_out(fleet: &Fleet, scope: &Scope, may_start: &HashSet<Text
 pub(super) fn can_wait(write: &Write, stored: &DriftPolicyStatus, next: &DriftPolicyStatus) -> bool {
     fn course(status: &DriftPolicyStatus) -> impl PartialEq {
         let DriftPolicyStatus { observed_generation, phase, step, health, rollout, .. } = status;
-        (observed_generation, phase, step, health, &rollout.halt, &rollout.resumed, rollout.blind_since)
+        let witnesses: Vec<_> = rollout.changes.iter().map(|change| &change.witness).collect();
+        let canaries: Vec<_> = rollout.slots.iter().filter(|slot| slot.canary).collect();
+        let evidence = (witnesses, canaries, health, rollout.blind_since);
+        (observed_generation, phase, step, &rollout.halt, &rollout.resumed, evidence)
     }
     write.is_large()
         && write.events.iter().all(|event| matches!(event.reason, EventReason::NodeCured | EventReason::NodeGone))

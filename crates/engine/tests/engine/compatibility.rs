@@ -326,11 +326,24 @@ fn no_node_that_the_first_release_stamped_without_a_profile_drifts_under_one() {
 
 #[test]
 fn a_rollout_of_the_second_release_carries_on_from_each_phase() {
-    let stored: Vec<Value> = serde_json::from_slice(&std::fs::read(golden("0.2.0-rollouts.json")).unwrap()).unwrap();
+    let mut stored: Vec<Value> =
+        serde_json::from_slice(&std::fs::read(golden("0.2.0-rollouts.json")).unwrap()).unwrap();
+    // The recording has neither of these. Each differs from the phase before it only in its name, and in the old node.
+    for (before, phase, gone) in [("requested", "Withdrawn", ""), ("working", "Verifying", "a-1")] {
+        let mut next = stored.iter().find(|it| it["phase"] == before).unwrap().clone();
+        next["phase"] = phase.to_lowercase().into();
+        let objects = next["objects"].as_array_mut().unwrap();
+        objects.retain(|entry| entry["object"]["metadata"]["name"] != gone);
+        let mut slots = objects.iter_mut().filter_map(|entry| entry.pointer_mut("/object/status/rollout/slots/0"));
+        slots.next().unwrap()["phase"] = phase.into();
+        stored.push(next);
+    }
     // How many more nodes start within 100 seconds, and within ten minutes. The soak is five minutes.
     let expected = [
         ("requested", 1, 3, "Idle"),
+        ("withdrawn", 1, 3, "Idle"),
         ("working", 0, 2, "Idle"),
+        ("verifying", 0, 2, "Idle"),
         ("soaking", 0, 2, "Idle"),
         ("rolling", 1, 1, "Idle"),
         ("awaiting approval", 0, 0, "AwaitingApproval"),

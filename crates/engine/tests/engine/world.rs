@@ -108,7 +108,7 @@ impl World {
             agents_prepare: true,
             events: Vec::new(),
             sightings: Sightings::default(),
-            turns: Turns::new(),
+            turns: Turns::default(),
         }
     }
 
@@ -125,7 +125,7 @@ impl World {
         new.keying = Keying::Proposed(Key([self.version.to_le_bytes()[0]; 32]));
         new.feeds = Self::feeds().into_iter().map(|feed| (feed, FeedState::Live)).collect();
         (self.running, self.judgements) = (true, Judgements::default());
-        (self.sightings, self.turns, self.late) = (Sightings::default(), Turns::new(), None);
+        (self.sightings, self.turns, self.late) = (Sightings::default(), Turns::default(), None);
         self.update(Feed::Secret, "nodedrift", |_| {});
         if let (Keying::Proposed(key), vault) = (self.snapshot.keying.clone(), self.snapshot.vault.clone()) {
             self.apply(&vault::store_key(vault.as_ref(), &key));

@@ -130,39 +130,22 @@ pub fn disown(pool: &Pool) -> Option<Write> {
     Some(Write::new(Purpose::Gate, Target::Pool(pool.meta.name.clone()), Op::Patch(json_patch::Patch(patch))))
 }
 
-/// What a pool's policies ask of its gate.
-#[derive(Clone, Copy)]
-enum Wish {
-    /// No policy gates the pool.
-    Remove,
-    /// None does that we can see, but one may be unreadable, or yet to be restored.
-    Unknown,
-    Shut,
-    Open(usize),
-}
-
-fn transition(state: Gate, wish: Wish) -> Gate {
-    match (state, wish) {
-        (_, Wish::Remove) | (Gate::Absent, Wish::Unknown) => Gate::Absent,
-        (_, Wish::Unknown | Wish::Shut) => Gate::Shut,
-        (_, Wish::Open(width)) => Gate::Open(width),
-    }
-}
-
-fn wish(fleet: &Fleet, pool: &Pool, holds: &Holds) -> Wish {
+/// What the pool's gate should be.
+fn wish(fleet: &Fleet, pool: &Pool, holds: &Holds) -> Gate {
     let snapshot = fleet.snapshot;
     if fleet.gate_keepers(&pool.meta.name).next().is_some() && holds.starting > 0 && holds.exposed == 0 {
         // Karpenter counts these against every budget.
-        Wish::Open(holds.starting + fleet.claims_in(&pool.meta.name).iter().filter(|it| fleet.is_down(it)).count())
+        Gate::Open(holds.starting + fleet.claims_in(&pool.meta.name).iter().filter(|it| fleet.is_down(it)).count())
     } else if fleet.all_paused || fleet.is_gated(&pool.meta.name) {
-        Wish::Shut
+        Gate::Shut
     } else if !snapshot.is_live(&Feed::Policies)
         || snapshot.policies.iter().any(|policy| policy.unreadable || policy.selector.flaw().is_some())
         || is_restored(pool)
     {
-        Wish::Unknown
+        // A policy that gates it may be unreadable, or yet to be restored.
+        if Gate::of(pool) == Gate::Absent { Gate::Absent } else { Gate::Shut }
     } else {
-        Wish::Remove
+        Gate::Absent
     }
 }
 
@@ -180,7 +163,7 @@ pub(super) fn plan(
             continue;
         }
         let holds = holds::of_pool(fleet, cleared, pool);
-        let next = transition(state, wish(fleet, pool, &holds));
+        let next = wish(fleet, pool, &holds);
         let width = if let Gate::Open(width) = next { width } else { 0 };
         // Consolidation would trade good nodes for ones of the change that halted.
         let is_frozen = pool.consolidation == Consolidation::WhenUnderutilized && fleet.is_halted(name);

@@ -112,6 +112,25 @@ fn a_change_that_only_the_provider_sees_is_a_new_rollout() {
     assert_eq!((world.ledger().halt, &*state(&world, "InSync").0), (None, "InSync"));
 }
 
+/// As on EKS Auto Mode, whose class says nothing of images.
+#[test]
+fn so_is_an_image_that_only_the_provider_knows_of() {
+    let (mut world, mut karpenter) = governed(&[("a", 3)], &json!({"canary": {"soak": "2m"}}));
+    for image in ["ami-1", "ami-2"] {
+        karpenter.image = Some(image.to_owned());
+        for claim in world.names(&Feed::Claims) {
+            world.set_condition(&claim, "Drifted", Some("AMIDrift"));
+        }
+        let before = karpenter.started.len();
+        karpenter.run(&mut world, 120);
+        assert_eq!(karpenter.started.len(), before + 1, "{image} gets one node for the length of the soak");
+        karpenter.run(&mut world, 70);
+    }
+    assert_eq!(json!(world.ledger().history[0].outcome), "Superseded");
+    karpenter.run(&mut world, 100);
+    assert_eq!((world.ledger().halt, &*state(&world, "InSync").0), (None, "InSync"));
+}
+
 #[test]
 fn a_newer_policy_of_the_same_priority_can_forbid_and_one_of_a_higher_priority_governs() {
     let saturdays = json!({"rollout": {"windows": [{"schedule": "0 0 * * 6", "duration": "24h"}]}});

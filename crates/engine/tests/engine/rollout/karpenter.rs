@@ -172,7 +172,7 @@ impl Karpenter {
                 .as_array()
                 .unwrap()
                 .iter()
-                .any(|it| it["reason"] == "SubnetDrift" && it["type"] == "Drifted");
+                .any(|it| (it["reason"] == "SubnetDrift" || it["reason"] == "AMIDrift") && it["type"] == "Drifted");
             if drifted != has(claim, "Drifted") && !is_providers {
                 world.set_condition(&name, "Drifted", drifted.then_some("NodePoolDrifted"));
             }

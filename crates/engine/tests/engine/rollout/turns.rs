@@ -1,7 +1,10 @@
 //! A wide rollout waits for its turn, and never with what must stop it.
 
 use nodedrift_api::{ledger::Phase, names};
-use nodedrift_engine::{observe::Feed, write::Purpose};
+use nodedrift_engine::{
+    observe::{Feed, Turn},
+    write::Purpose,
+};
 use serde_json::{Value, json};
 
 use super::{
@@ -27,10 +30,14 @@ fn backlogged(mut rollout: Value) -> (World, Karpenter) {
     }
     world.pass(1);
     world.roll();
-    world.turns.insert("prod".into(), world.now + jiff::SignedDuration::from_secs(10));
+    wait_ten_seconds(&mut world);
     let first = handed_over(&world).remove(0);
     karpenter.expire(&mut world, &first);
     (world, karpenter)
+}
+
+fn wait_ten_seconds(world: &mut World) {
+    world.turns.0.insert("prod".into(), Turn::At(world.now + jiff::SignedDuration::from_secs(10)));
 }
 
 fn sits_out(world: &mut World) -> bool {
@@ -54,6 +61,16 @@ fn its_requests_its_taints_and_its_status_stand_until_its_turn() {
     world.pass(10);
     world.roll();
     assert_eq!((world.ledger().completed, handed_over(&world).len()), (1, 12));
+}
+
+#[test]
+fn a_turn_lasts_until_the_status_is_sent() {
+    let (mut world, _) = backlogged(json!({}));
+    world.pass(10);
+    world.roll_while(|write| write.purpose != Purpose::Ledger);
+    assert_eq!(world.ledger().completed, 0);
+    assert!(sits_out(&mut world));
+    assert_eq!(world.ledger().completed, 1);
 }
 
 #[test]
@@ -135,7 +152,7 @@ fn between_two_turns_a_large_status_is_stored_only_for_news() {
     let (mut world, _) = drifted(&[("a", 80)], &json!({"maxUnavailable": 80}));
     world.roll();
     let phases = |world: &World| world.ledger().slots.iter().map(|slot| slot.phase).collect::<Vec<_>>();
-    world.turns.insert("prod".into(), world.now + jiff::SignedDuration::from_secs(10));
+    wait_ten_seconds(&mut world);
     for claim in handed_over(&world) {
         world.set_condition(&claim, "DisruptionReason", Some("Drifted"));
     }

@@ -7,7 +7,10 @@ use jiff::SignedDuration;
 use nodedrift_engine::observe::Feed;
 
 use super::site::{Build, Site};
-use crate::rollout::karpenter::{has, pool_of};
+use crate::{
+    rollout::karpenter::{has, pool_of},
+    world::{POOL, feed},
+};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Promise {
@@ -68,9 +71,10 @@ impl Checker {
     pub fn check_start(&mut self, site: &Site, claim: &str) -> Verdict {
         let (pool, started) = (pool_of(claim), |how: &str| format!("{claim} started {how}"));
         let policy = self.policies[pool];
-        // A stop takes effect when the controller can see it, and can write.
+        // A stop takes effect when the controller can see it, and knows the versions of the claims and pools to write.
+        let is_blind = [Feed::Policies, Feed::Claims, feed(POOL)].map(Some).contains(&site.world.late);
         let is_stopped = self.paused.contains(policy) || self.halted.contains(policy);
-        require(!is_stopped || site.world.late.is_some(), Promise::Stops, started("after a halt or a pause"))?;
+        require(!is_stopped || is_blind, Promise::Stops, started("after a halt or a pause"))?;
 
         let busy = site.karpenter.replacing.keys().filter(|other| self.policies[pool_of(other)] == policy).count();
         require(busy <= self.max_unavailable, Promise::Pace, started(&format!("as one of {busy}")))?;

@@ -9,8 +9,11 @@ use std::collections::BTreeMap;
 use fastrand::Rng;
 use jiff::SignedDuration;
 use nodedrift_engine::{
-    observe::Feed,
-    rollout::effects::stops::{Stop, lift_kept},
+    observe::{Feed, Turn},
+    rollout::{
+        Plan,
+        effects::stops::{Stop, lift_kept},
+    },
     write::{EventReason, Purpose, Write},
 };
 use serde_json::{Value, json};
@@ -44,16 +47,22 @@ struct History {
     specs: BTreeMap<&'static str, Value>,
     edits: u32,
     turns: usize,
+    /// How often a policy has sat out a plan.
+    sat_out: usize,
     /// How many more new nodes the cloud may take away in this rollout. Three in a row rightly halt it.
     interruptions: usize,
     log: Vec<String>,
 }
 
+/// Whether its policies have enough nodes in progress to take turns.
+fn is_wide(seed: u64) -> bool {
+    seed % 10 == 9
+}
+
 impl History {
     fn new(seed: u64, fault: Option<Fault>) -> Self {
         let mut rng = Rng::with_seed(seed);
-        // A few are wide enough to take turns.
-        let more = if seed % 20 == 19 { 11 } else { 0 };
+        let more = if is_wide(seed) { 11 } else { 0 };
         let mut site = Site::new([rng.usize(2..=4) + more, rng.usize(1..=2)]);
         let (mut checker, is_slow) = (Checker::default(), rng.u8(..3) == 0);
         (checker.max_unavailable, checker.soak) =
@@ -69,7 +78,7 @@ impl History {
             if fault == Some(Fault::SkipsTheSoak) { "0s".to_owned() } else { format!("{}s", checker.soak.as_secs()) };
         let most = checker.max_unavailable + usize::from(fault == Some(Fault::TakesTooMany));
         let mut rollout = json!({"maxUnavailable": most, "steps": [{"nodes": 1, "soak": soak}, {"nodes": "60%"}]});
-        if rng.bool() {
+        if rng.bool() || is_wide(seed) {
             rollout = json!({"maxUnavailable": most, "canary": {"soak": soak}});
         }
         let mut specs = BTreeMap::from([("prod", json!({"action": "Remediate", "rollout": rollout}))]);
@@ -81,8 +90,18 @@ impl History {
             );
         }
         checker.policies = [("a", "prod"), ("b", if specs.len() > 1 { "other" } else { "prod" })].into();
-        let mut history =
-            Self { rng, site, checker, fault, specs, edits: 0, turns: 0, interruptions: 0, log: Vec::new() };
+        let mut history = Self {
+            rng,
+            site,
+            checker,
+            fault,
+            specs,
+            edits: 0,
+            turns: 0,
+            sat_out: 0,
+            interruptions: 0,
+            log: Vec::new(),
+        };
         history.sync_policies();
         history
     }
@@ -115,7 +134,14 @@ impl History {
             _ => true,
         };
         Karpenter::detect(&mut site.world);
-        let waits = site.world.roll_while(is_sent).waits;
+        let Plan { waits, statuses, .. } = site.world.roll_while(is_sent);
+        self.sat_out += site.world.turns.0.keys().filter(|policy| !statuses.contains_key(policy)).count();
+        // As if other wide rollouts had their turns first, for longer than one round.
+        for turn in site.world.turns.0.values_mut() {
+            if matches!(turn, Turn::At(at) if *at < site.world.now + site.world.skew + SignedDuration::from_secs(1)) {
+                *turn = Turn::At(site.world.now + site.world.skew + SignedDuration::from_secs(25));
+            }
+        }
         if waits.values().any(|wait| wait.remedy.as_ref().is_some_and(|it| it.starts_with("kubectl patch pdb"))) {
             site.eviction = Some("AlwaysAllow");
         }
@@ -305,7 +331,7 @@ impl History {
 fn a_rollout_keeps_its_promises() {
     let setting = |name, default| std::env::var(name).map_or(default, |value| value.parse().unwrap());
     let (first, rounds): (u64, u64) = (setting("NODEDRIFT_SEED", 0), setting("NODEDRIFT_ROUNDS", 60));
-    let mut replaced = 0;
+    let (mut replaced, mut sat_out) = (0, 0);
     for seed in first..first + rounds {
         let mut history = History::new(seed, None);
         if let Err((promise, how)) = history.run() {
@@ -313,9 +339,11 @@ fn a_rollout_keeps_its_promises() {
                 history.specs.keys().map(|name| history.site.world.get(Feed::Policies, name)).collect();
             panic!("seed {seed} breaks {promise:?}: {how}\n{}\n{}", history.log.join("\n"), json!(statuses));
         }
+        sat_out += history.sat_out;
         replaced += history.site.karpenter.started.len() as u64;
     }
     assert!(replaced > rounds, "the histories replaced only {replaced} nodes");
+    assert!(sat_out > 0 || rounds < 60, "no policy sat out a plan");
 }
 
 #[test]
