@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, HashSet};
 use jiff::Timestamp;
 use nodedrift_api::{ClassRef, GroupKind, Meta, Text};
 use nodedrift_engine::{
-    karpenter::blockers::PodBudget,
+    karpenter::{blockers::PodBudget, gate},
     observe::{ControllerConfigMap, Feed, FeedState, Policy, SeenBy, Snapshot, vault::Vault},
 };
 
@@ -25,6 +25,8 @@ pub enum Touched {
     Progress,
     /// Likewise, and it is about pods alone.
     Pods,
+    /// Likewise, and it is a gate that we have moved.
+    Gate,
     /// No verdict, but perhaps what the last plan asked for.
     Plan,
     /// A revision of this class or pool is now stored, which its claims may wait for.
@@ -227,11 +229,12 @@ impl Index {
                     old.meta.version = class.meta.version;
                 }
                 if snapshot.put_class(kind, &class, seen_by, now) {
-                    Touched::Class(key)
-                } else if old.is_some() && old.as_ref() == snapshot.current(&key).and_then(|new| new.pool.as_ref()) {
-                    Touched::Version
-                } else {
-                    Touched::Plan
+                    return Touched::Class(key);
+                }
+                match old.as_ref().zip(snapshot.current(&key).and_then(|new| new.pool.as_ref())) {
+                    Some((old, new)) if old == new => Touched::Version,
+                    Some((old, new)) if gate::has_only_moved(old, new) => Touched::Gate,
+                    _ => Touched::Plan,
                 }
             }
             (Object::Other(policy), Feed::Policies) => {

@@ -21,7 +21,12 @@ impl Controller {
         }
         if matches!(
             touched,
-            Touched::Progress | Touched::Plan | Touched::Class(_) | Touched::Stored(_) | Touched::Everything
+            Touched::Progress
+                | Touched::Gate
+                | Touched::Plan
+                | Touched::Class(_)
+                | Touched::Stored(_)
+                | Touched::Everything
         ) {
             // A standby too, which may have to stamp what is launched while nobody leads.
             self.edits.look(&self.index.snapshot);
@@ -46,6 +51,10 @@ impl Controller {
             }
             // Claims may have waited for our view of the pool to catch up.
             Touched::Version => self.unpark(),
+            Touched::Gate => {
+                self.planning.soon();
+                self.unpark();
+            }
             Touched::Plan | Touched::Class(_) | Touched::Everything => {
                 self.planning.at_once();
                 self.unpark();

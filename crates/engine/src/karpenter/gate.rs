@@ -1,7 +1,7 @@
 //! The gate is one extra `Drifted` budget on a pool. This tells our entry from the user's, which are never changed.
 
 use jiff::{SignedDuration, Timestamp};
-use nodedrift_api::{Claim, Text, names};
+use nodedrift_api::{Claim, Meta, Text, names};
 use serde::{Deserialize, Serialize};
 
 use super::{budget::Budget, drifted::karpenters_drifted, handoff::HandOff, pool::Pool};
@@ -91,6 +91,18 @@ impl Gate {
     pub fn is_in_place(self) -> bool {
         matches!(self, Self::Shut | Self::Open(_))
     }
+}
+
+/// Whether all that differs is what we ourselves write as we open and shut the gate.
+pub fn has_only_moved(old: &Pool, new: &Pool) -> bool {
+    let without_gate = |pool: &Pool| {
+        entry(pool).zip(gate_record(pool)).filter(|(entry, record)| entry.nodes == record.nodes)?;
+        let annotations = pool.meta.annotations.iter().filter(|(key, _)| *key != names::GATE).collect();
+        let meta = Meta { version: 0, generation: 0, annotations, ..pool.meta.clone() };
+        let budgets = users_budgets(pool).cloned().collect();
+        Some(Pool { meta, budgets, deadline: None, our_manager: None, ..pool.clone() })
+    };
+    without_gate(old).is_some_and(|old| without_gate(new) == Some(old))
 }
 
 /// Whether another writer has lately removed our entry, so that it may be gone at any moment.

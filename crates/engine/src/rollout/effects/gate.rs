@@ -26,6 +26,9 @@ use crate::{
 /// A deadline is a whole minute, so this puts it 30 to 90 seconds ahead, and moves it once a minute.
 const OPEN_AT_MOST: SignedDuration = SignedDuration::from_secs(90);
 
+/// More than the writes to Nodes that one further node of a rollout needs.
+const FEW: usize = 5;
+
 /// Sets the gate's entry, making it if need be. A width of 0 shuts it. `None` if it is as wanted, or cannot be had.
 pub fn set(pool: &Pool, width: usize, now: Timestamp) -> Option<Write> {
     let old = gate_record(pool);
@@ -179,11 +182,15 @@ pub(super) fn plan(
         };
         gates.extend((next != Gate::Absent && pool.is_editable()).then(|| (name.clone(), state)));
         writes.extend(write.or_else(|| disown(pool)));
-        wanted.extend(holds.wanted);
+        let due = holds.wanted.iter().filter_map(|(node, purpose)| Some((*purpose, holds::set(node, *purpose)?)));
+        let due: Vec<_> = due.collect();
+        let is_bulk = due.len() > FEW;
+        wanted.extend(due.into_iter().map(|(purpose, write)| ((is_bulk, purpose.is_none(), purpose), write)));
     }
-    // Drifted Nodes are held first, and a canary is protected before the holds around it go.
-    wanted.sort_by_key(|(_, purpose)| (purpose.is_none(), *purpose));
-    on_nodes.extend(wanted.iter().filter_map(|(node, purpose)| holds::set(node, *purpose)));
+    // A pool that needs few writes does not wait for the thousands of others. Then drifted Nodes are held first, and a
+    // canary is protected before the holds around it go.
+    wanted.sort_by_key(|(rank, _)| *rank);
+    on_nodes.extend(wanted.into_iter().map(|(_, write)| write));
     gates
 }
 

@@ -1,17 +1,18 @@
 //! The gate and its holds, against a model of Karpenter.
 
-use super::fleets::{entry, gated, held, roll_past_lag, set_budgets};
+use super::fleets::{entry, gated, governed, held, roll_past_lag, set_budgets};
 use nodedrift_api::names;
 use nodedrift_engine::{
     commands::cleanup,
+    karpenter::gate::{Gate, has_only_moved},
     observe::{Feed, Observations},
     rollout::{self, WaitReason},
-    write::Purpose,
+    write::{Purpose, Target},
 };
 use serde_json::{Value, json};
 
 use super::karpenter::{Karpenter, budgets};
-use crate::world::{AKS, feed};
+use crate::world::{AKS, World, feed};
 
 #[test]
 fn without_the_gate_karpenter_is_not_bound_and_the_status_says_so() {
@@ -165,4 +166,36 @@ fn a_freeze_that_looks_like_the_gate_comes_and_goes() {
     world.policy(&json!({"paused": false}));
     karpenter.run(&mut world, 30);
     assert_eq!(karpenter.started.len(), 1);
+}
+
+#[test]
+fn a_small_pool_does_not_wait_for_the_holds_of_a_large_one() {
+    let (mut world, _) = governed(&[("a", 9), ("b", 3)], &json!({"canary": {"nodes": 0}, "maxUnavailable": 2}));
+    world.edit(AKS, &json!({"maxPods": 2}));
+    let mut pools = String::new();
+    world.roll_while(|write| {
+        if let (Target::Node(node), Purpose::Hold | Purpose::Protect) = (&write.target, write.purpose) {
+            pools.push_str(&node[..1]);
+        }
+        true
+    });
+    assert_eq!(pools, "bbaaaaaaaa");
+}
+
+/// The controller drops the writes that it has queued for any other change of a pool, and plans again at once.
+#[test]
+fn a_gate_that_we_move_is_told_from_any_other_change_of_its_pool() {
+    let (mut world, _) = gated(&json!({}));
+    let pool = |world: &World| world.snapshot.pools().next().unwrap().1.clone();
+    let shut = pool(&world);
+    roll_past_lag(&mut world);
+    let open = pool(&world);
+    assert_eq!((Gate::of(&shut), Gate::of(&open)), (Gate::Shut, Gate::Open(1)));
+    assert!(has_only_moved(&shut, &open) && has_only_moved(&open, &shut));
+    for budgets in
+        [json!([{"nodes": "100"}]), json!([{"nodes": "100"}, entry("0")]), json!([{"nodes": "1"}, entry("1")])]
+    {
+        set_budgets(&mut world, &budgets);
+        assert!(!has_only_moved(&open, &pool(&world)), "{budgets}");
+    }
 }
