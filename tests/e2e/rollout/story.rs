@@ -140,7 +140,7 @@ async fn a_drain_that_is_stuck_keeps_its_row_and_names_its_culprit() {
     bed.remediate(json!({"nodeTimeout": "40s"})).await;
     cluster.until(paths::CLAIMS, &bed.claims[0], |claim| claim["metadata"]["deletionTimestamp"].is_string()).await;
     bed.says(&["status", &node], &[&node, "In flight:", "(Working)"]).await;
-    bed.says(&["status"], &["0 of 1 node done"]).await;
+    bed.explains("prod", &["0 of 1 node done"]).await;
 
     let halted = bed.policy_is("Halted", "TooManyFailures").await;
     let message = halted["status"]["rollout"]["halt"]["message"].as_str().unwrap();

@@ -4,6 +4,7 @@ use serde_json::Value;
 
 use super::{annotation, duration, has_passed};
 use crate::{
+    condition,
     karpenter::{
         DO_NOT_DISRUPT, Release,
         snapshot::{Snapshot, is_deleting},
@@ -34,8 +35,10 @@ pub(super) fn of_pod(seen: &Snapshot, pod: &Value, release: Release) -> Option<S
     if opts_out(pod, release) {
         return Some(format!("default/{} is annotated with {DO_NOT_DISRUPT}", name_of(pod)));
     }
+    let is_unready = condition(pod, "Ready")["status"] == "False";
     match pdbs_of(seen, pod)[..] {
         [] => None,
+        [pdb] if pdb["spec"]["unhealthyPodEvictionPolicy"] == "AlwaysAllow" && is_unready => None,
         [pdb] if pdb["status"]["disruptionsAllowed"].as_u64() > Some(0) => None,
         [pdb] => Some(format!("the PDB default/{} allows no disruption", name_of(pdb))),
         [one, other, ..] => Some(format!("default/{} and default/{} select one pod", name_of(one), name_of(other))),
