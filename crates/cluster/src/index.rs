@@ -23,8 +23,8 @@ pub enum Touched {
     Version,
     /// What the last plan asked for still holds, and the next may ask for more.
     Progress,
-    /// Likewise, and it is about pods alone.
-    Pods,
+    /// Likewise, and it is about pods alone: those of this Node, unless the name is empty.
+    Pods(Text),
     /// Likewise, and it is a gate that we have moved.
     Gate,
     /// No verdict, but perhaps what the last plan asked for.
@@ -69,9 +69,12 @@ impl Index {
     /// Also has the observer follow any kind of class that the update refers to.
     pub fn apply(&mut self, Update { feed, event }: Update, observer: &mut Observer, now: Timestamp) -> Touched {
         if Feed::OF_PODS.contains(&feed) {
+            let node =
+                if let FeedEvent::Applied(Object::Pod(pod)) = &event { &pod.node_name } else { &Text::default() };
+            let touched = Touched::Pods(node.clone());
             // Some may still be on their way once pods are no longer followed.
             let is_news = observer.follows(&feed) && self.apply_to_pods(feed, event);
-            return if is_news { Touched::Pods } else { Touched::Nothing };
+            return if is_news { touched } else { Touched::Nothing };
         }
         if let FeedEvent::Listed(object) | FeedEvent::Applied(object) = &event {
             let class = match object {

@@ -37,7 +37,8 @@ pub fn tool(name: &str) -> PathBuf {
 /// Below the kernel's ephemeral range, so that no outgoing connection takes it before its server does.
 pub fn free_port() -> u16 {
     static NEXT: AtomicU16 = AtomicU16::new(0);
-    let start = u16::try_from(std::process::id() % 20).unwrap_or(0) * 1_000;
+    // Far apart for processes that start together, which would otherwise try the same ports at the same time.
+    let start = u16::try_from(std::process::id().wrapping_mul(7_919) % 20_000).unwrap_or(0);
     let ports = std::iter::repeat_with(|| 11_000 + (start + NEXT.fetch_add(1, Ordering::Relaxed) % 20_000) % 20_000);
     ports.take(20_000).find(|port| TcpListener::bind(("127.0.0.1", *port)).is_ok()).expect("a port is free")
 }

@@ -42,10 +42,12 @@ pub(crate) struct Planning {
     is_outdated: bool,
     /// The claims in progress, of the rollouts that wait for no turn. The next node starts when one of them is gone.
     awaited: HashSet<Text>,
+    /// As [`Plan::well`].
+    well: HashSet<Text>,
     due: Instant,
-    /// The soonest that a plan may follow any change, and an edit or the end of an awaited claim.
+    /// The soonest that a plan may follow any change, and one that cannot wait: an edit, a crash or the end of a node.
     rested: Instant,
-    rested_for_edits: Instant,
+    rested_for_news: Instant,
     head_start: Duration,
     activity: Activity,
 }
@@ -59,9 +61,10 @@ impl Planning {
             overtaken: false,
             is_outdated: false,
             awaited: HashSet::default(),
+            well: HashSet::default(),
             due: now,
             rested: now,
-            rested_for_edits: now,
+            rested_for_news: now,
             head_start,
             activity,
         }
@@ -74,7 +77,14 @@ impl Planning {
     pub fn on_gone(&mut self, claim: &Text) {
         self.soon();
         if self.awaited.remove(claim) {
-            self.due = self.due.min(self.rested_for_edits);
+            self.due = self.due.min(self.rested_for_news);
+        }
+    }
+
+    pub fn on_pods(&mut self, snapshot: &Snapshot, node: &Text) {
+        self.soon();
+        if self.well.contains(node) && rollout::has_ailing_pod(&snapshot.pods, node, Timestamp::now()) {
+            self.due = self.due.min(self.rested_for_news);
         }
     }
 
@@ -95,7 +105,7 @@ impl Planning {
     pub fn at_once(&mut self) {
         self.writes.clear();
         self.is_outdated = true;
-        self.due = self.due.min(self.rested_for_edits.max(Instant::now() + self.head_start));
+        self.due = self.due.min(self.rested_for_news.max(Instant::now() + self.head_start));
     }
 
     pub fn within(&mut self, limit: Duration) {
@@ -116,6 +126,8 @@ impl Planning {
         linger: SignedDuration,
     ) -> Plan {
         let now = Timestamp::now();
+        // They may be large, and need not be in memory beside those that take their place.
+        self.writes.clear();
         let mut plan = rollout::plan(snapshot, judgements, observations, now);
         let upkeep = revisions::upkeep(snapshot, now, linger);
         let published = if snapshot.is_live(&Feed::ConfigMap) { publish(snapshot, namespace) } else { None };
@@ -124,6 +136,7 @@ impl Planning {
         self.writes.extend(published.into_iter().chain(upkeep.writes).chain(adoption::writes(snapshot)));
         upkeep.forget.iter().for_each(|(class, revision)| snapshot.forget_revision(class, revision));
 
+        self.well = std::mem::take(&mut plan.well);
         let narrow = plan.statuses.iter().filter(|(policy, _)| !plan.turns.0.contains_key(policy));
         self.awaited = narrow.flat_map(|(_, it)| &it.rollout.slots).map(|slot| slot.claim.as_str().into()).collect();
 
@@ -153,9 +166,9 @@ impl Planning {
         let (rest, period) = match self.activity {
             Activity::Idle => ((Duration::from_millis(1) * claims).min(second * 10), second * 30),
             Activity::Waiting => ((took * 50).min(second), second * 5),
-            Activity::InProgress => ((took * 30).min(second), second),
+            Activity::InProgress => ((took * 50).min(second * 3 / 2), second),
         };
-        (self.rested, self.rested_for_edits) = (now + rest, now + (took * 4).min(second));
+        (self.rested, self.rested_for_news) = (now + rest, now + (took * 4).min(second));
         (self.due, self.head_start) = (now + rest.max(period), HEAD_START * claims);
     }
 

@@ -41,11 +41,11 @@ impl Controller {
             Touched::Claim(ref name) if self.index.snapshot.claims.get(name).is_none_or(Claim::is_gone) => {
                 self.planning.on_gone(name);
             }
+            Touched::Pods(ref node) => self.planning.on_pods(&self.index.snapshot, node),
             Touched::Claim(_)
             | Touched::Conditions(_)
             | Touched::Node { .. }
             | Touched::Progress
-            | Touched::Pods
             | Touched::Stored(_) => {
                 self.planning.soon();
             }

@@ -17,7 +17,10 @@ use super::{
     change, cure,
     fleet::{Fleet, Scope},
     phase::{Run, add},
-    symptom::{BLIP, CALM, OldSide, Symptom, common_faults, is_ailing, is_well, patience_with, revision_of, since},
+    symptom::{
+        BLIP, CALM, OldSide, Symptom, common_faults, has_ailing_pod, is_ailing, is_well, patience_with, revision_of,
+        since,
+    },
 };
 use crate::{
     observe::pods::{Pods, Workload, place_of, workload_of},
@@ -124,12 +127,19 @@ impl<'r> Sides<'r> {
         Self { neither: neither.filter(|it| !new.contains(it)).collect(), changes, new }
     }
 
-    /// Whether the new nodes of the policy at this position show nothing worse than pods that are starting.
-    pub fn are_well(&self, fleet: &Fleet, position: usize) -> bool {
+    /// The new Nodes that are known to show nothing worse than pods that are starting.
+    pub fn well(&self, fleet: &Fleet) -> HashSet<Text> {
+        let nodes = self.new.iter().filter(|_| fleet.snapshot.live_pods().is_some());
+        nodes
+            .filter(|node| !has_ailing_pod(&fleet.snapshot.pods, node, fleet.now))
+            .map(|node| (*node).clone())
+            .collect()
+    }
+
+    /// Whether nothing at all is wrong with the new nodes of the policy at this position.
+    pub fn are_well(&self, fleet: &Fleet, position: usize, well: &HashSet<Text>) -> bool {
         self.changes[position].iter().flatten().all(|NewNode { claim, node, .. }| {
-            node.faults.is_empty()
-                && !fleet.is_drifted(claim)
-                && fleet.pods_on(node).is_some_and(|pods| !pods.iter().any(|pod| is_ailing(pod, fleet.now)))
+            node.faults.is_empty() && !fleet.is_drifted(claim) && well.contains(&node.meta.name)
         })
     }
 

@@ -30,7 +30,6 @@ use foldhash::HashSet;
 use jiff::{SignedDuration, Timestamp};
 use nodedrift_api::{GroupKind, Text, ledger::Phase, policy::DriftPolicyStatus, progress::Order};
 
-pub use self::wait::{Wait, WaitReason};
 use self::{
     admit::Terms,
     cure::replace,
@@ -38,6 +37,10 @@ use self::{
     health::{Health, Sides},
     phase::Run,
     queue::{Candidates, Waits},
+};
+pub use self::{
+    symptom::has_ailing_pod,
+    wait::{Wait, WaitReason},
 };
 use crate::{
     decide::Judgements,
@@ -64,6 +67,8 @@ pub struct Plan {
     pub queries: BTreeMap<String, Ask>,
     /// Pools that should have a gate, and the state of each.
     pub gates: BTreeMap<Text, Gate>,
+    /// The rollouts' new Nodes on which no pod ails. Once one does, the next plan is urgent.
+    pub well: HashSet<Text>,
     /// For the next plan's observations.
     pub turns: Turns,
 }
@@ -101,6 +106,7 @@ pub fn plan(snapshot: &Snapshot, judgements: &Judgements, observations: &Observa
 
     let (fleet, mut plan, mut cleared) = (&fleet, Plan::default(), HashSet::default());
     let sides = Sides::of(fleet);
+    plan.well = sides.well(fleet);
     for position in (0..fleet.scopes.len()).filter(|at| !stored::must_wait(fleet, &fleet.scopes[*at])) {
         cleared.extend(plan_policy(&mut plan, fleet, &sides, position));
     }
@@ -119,8 +125,8 @@ fn plan_policy(plan: &mut Plan, fleet: &Fleet, sides: &Sides, position: usize) -
         let ask = plan.queries.entry(query.query.clone()).or_insert(scope.ask);
         *ask = scope.ask.max(*ask);
     }
-    let (may_start, awaited) = (may_start(fleet, scope), turns::awaited(fleet, scope));
-    let may_sit_out = turns::may_sit_out(fleet, scope, &may_start) && sides.are_well(fleet, position);
+    let (may_start, awaited) = (may_start(fleet, scope), turns::awaited(fleet, scope, &plan.turns));
+    let may_sit_out = turns::may_sit_out(fleet, scope, &may_start) && sides.are_well(fleet, position, &plan.well);
     if let Some(turn) = awaited.filter(|_| may_sit_out) {
         plan.turns.0.insert(name(), Turn::At(turn));
         plan.time_left.extend(status::time_left(scope, stored, fleet.now).map(|left| (name(), left)));

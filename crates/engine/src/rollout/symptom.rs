@@ -4,7 +4,7 @@ use foldhash::HashSet;
 use jiff::{SignedDuration, Timestamp};
 use nodedrift_api::{Claim, Ending, Fault, Node, Pod, Text, names::karpenter};
 
-use crate::observe::pods::place_of;
+use crate::observe::pods::{Pods, place_of};
 
 /// One or two restarts are common while a node's network comes up.
 const CRASH_LOOP: u32 = 3;
@@ -99,6 +99,10 @@ pub(super) fn since(pod: &Pod) -> Timestamp {
 /// Whether it has something worse than not being Ready.
 pub(super) fn is_ailing(pod: &Pod, now: Timestamp) -> bool {
     Symptom::of(pod, now) > Some(Symptom::Unready)
+}
+
+pub fn has_ailing_pod(pods: &Pods, node: &Text, now: Timestamp) -> bool {
+    pods.on(node).iter().any(|pod| is_ailing(pod, now))
 }
 
 pub(super) fn is_well(pod: &Pod, now: Timestamp) -> bool {

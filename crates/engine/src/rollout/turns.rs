@@ -24,22 +24,23 @@ use crate::{
 const MANY: usize = 10;
 /// How long a turn lasts for each byte of the ledger. So all policies together write some 150 KB a second.
 const PER_BYTE: SignedDuration = SignedDuration::from_micros(7);
-/// Also how late a timeout may be noticed.
 const LONGEST: SignedDuration = SignedDuration::from_secs(20);
+/// While so many statuses have yet to be sent, the next policy waits a little longer. With [`LONGEST`], that is how late
+/// a timeout may be noticed.
+const AT_ONCE: usize = 2;
+const PATIENCE: SignedDuration = SignedDuration::from_secs(10);
 
-/// The policy's next turn, unless it is its turn now.
-pub(super) fn awaited(fleet: &Fleet, scope: &Scope) -> Option<Timestamp> {
-    match fleet.observations.turns.0.get(&scope.policy.meta.name)? {
-        Turn::At(turn) if fleet.now < *turn => Some(*turn),
-        _ => None,
-    }
+/// The turn that the policy waits for, unless it has its turn now. `given` are those of this plan so far.
+pub(super) fn awaited(fleet: &Fleet, scope: &Scope, given: &Turns) -> Option<Timestamp> {
+    let Turn::At(turn) = *fleet.observations.turns.0.get(&scope.policy.meta.name)? else { return None };
+    let is_crowded = given.0.values().filter(|turn| matches!(turn, Turn::NowThen(_))).count() >= AT_ONCE;
+    (fleet.now < if is_crowded { turn + PATIENCE } else { turn }).then_some(turn)
 }
 
 /// For a policy that has its turn now: after all those that wait for theirs.
 pub(super) fn next(fleet: &Fleet, scope: &Scope, given: &Turns) -> Timestamp {
-    let given = given.0.values().map(|(Turn::At(turn) | Turn::NowThen(turn))| *turn);
-    let last =
-        given.chain(fleet.scopes.iter().filter_map(|other| awaited(fleet, other))).fold(fleet.now, Timestamp::max);
+    let turns = given.0.values().chain(fleet.observations.turns.0.values().filter(|turn| matches!(turn, Turn::At(_))));
+    let last = turns.fold(fleet.now, |last, (Turn::At(turn) | Turn::NowThen(turn))| last.max(*turn));
     let length = PER_BYTE * i32::try_from(queue::bytes(&scope.stored)).unwrap_or(i32::MAX);
     (last + length).min(fleet.now + LONGEST)
 }

@@ -74,12 +74,41 @@ fn a_turn_lasts_until_the_status_is_sent() {
 }
 
 #[test]
+fn statuses_that_are_not_sent_keep_further_policies_waiting_but_not_for_long() {
+    let pools = ["a", "b", "c"];
+    let (mut world, mut karpenter) = Karpenter::fleet(&pools.map(|pool| (pool, 14)));
+    for pool in pools {
+        let selector = json!({"matchLabels": {"karpenter.sh/nodepool": pool}});
+        let rollout = json!({"maxUnavailable": 12, "canary": {"nodes": 0}});
+        let spec =
+            json!({"action": "Remediate", "selector": selector, "karpenter": {"gate": false}, "rollout": rollout});
+        world.update(Feed::Policies, pool, |policy| policy["spec"] = spec);
+    }
+    world.edit(AKS, &json!({"maxPods": 2}));
+    world.pass(1);
+    world.roll();
+    for pool in pools {
+        let asked = handed_over(&world).into_iter().find(|claim| claim.starts_with(pool)).unwrap();
+        karpenter.expire(&mut world, &asked);
+    }
+    for (seconds, looked_at) in [(1, &pools[..2]), (10, &pools[..])] {
+        world.pass(seconds);
+        let plan = world.roll_while(|write| write.purpose != Purpose::Ledger);
+        assert_eq!(
+            plan.statuses.keys().map(|name| &**name).filter(|name| !name.is_empty()).collect::<Vec<_>>(),
+            looked_at
+        );
+    }
+}
+
+#[test]
 fn a_crash_on_a_new_node_does_not_wait_for_the_turn() {
     let (mut world, _) = backlogged(json!({}));
     assert!(sits_out(&mut world));
+    assert_eq!(Vec::from_iter(world.roll().well), [NEW.into()]);
     let crashing = pod_in("web", "crash-loop", world.now);
     run_on(&mut world, NEW, &[crashing]);
-    world.roll();
+    assert!(world.roll().well.is_empty());
     assert!(state(&world, "Halted").1.contains("crashes on a-21"), "{:?}", state(&world, "Halted"));
     assert_eq!(handed_over(&world), [""; 0]);
 }
@@ -102,7 +131,7 @@ fn nor_does_a_pause_an_edit_or_the_end_of_the_backlog() {
     }
 }
 
-/// Each write of a pool makes the controller drop its queue and plan again, so these could keep a halt from being stored.
+/// Each copy on a pool makes the controller drop its queue and plan again, so these could keep a halt from being stored.
 #[test]
 fn a_halt_is_written_first_and_its_copy_on_the_pool_does_not_change_with_each_plan() {
     let (mut world, mut karpenter) = backlogged(json!({}));
