@@ -161,14 +161,6 @@ impl ClassState {
         path?.text(&self.revision.spec)
     }
 
-    /// Whether this is a pool, and the object has its metadata and its template.
-    fn is_same_pool(&self, object: &Untyped) -> bool {
-        self.pool.is_some()
-            && object.defect.is_none()
-            && self.meta == Meta { version: self.meta.version, ..object.meta.clone() }
-            && self.revision.spec["template"] == object.spec["template"]
-    }
-
     /// Whether a change from the other to this can alter a verdict.
     fn differs(&self, other: &Self) -> bool {
         let pool = |current: &Self| current.pool.as_ref().map(|pool| pool.karpenter_in_charge);
@@ -212,6 +204,16 @@ impl ClassHistory {
         self.reset();
     }
 
+    /// Whether this is a pool whose metadata and template are as they were. Karpenter writes its status all the time.
+    fn keeps_template(&self, object: &Untyped, schema: &Arc<Schema>) -> bool {
+        self.current.as_ref().is_some_and(|old| {
+            (old.pool.is_some() && object.defect.is_none() && old.schema == *schema)
+                && old.meta == Meta { version: old.meta.version, ..object.meta.clone() }
+                && old.revision.spec["template"] == object.spec["template"]
+                && self.timeline.has_seen(object, &old.revision.name)
+        })
+    }
+
     /// Takes a new sight of the object, and says whether verdicts may change because of it.
     pub(crate) fn observe(
         &mut self,
@@ -222,13 +224,8 @@ impl ClassHistory {
         (seen_by, now): (SeenBy, Timestamp),
     ) -> bool {
         let pool = (class.group_kind() == GroupKind::pool()).then(|| Pool::read(object));
-        // Karpenter counts what a pool uses in its status, all the time.
-        if let Some(current) = &mut self.current
-            && seen_by == SeenBy::Watch
-            && current.schema == schema
-            && current.is_same_pool(object)
-            && self.timeline.has_seen(object, &current.revision.name)
-        {
+        let is_known = seen_by == SeenBy::Watch && self.keeps_template(object, &schema);
+        if let Some(current) = self.current.as_mut().filter(|_| is_known) {
             (current.meta.version, current.pool) = (object.meta.version, pool);
             return false;
         }

@@ -79,7 +79,9 @@ impl World {
             self.turns.clone_from(&plan.turns);
             self.sightings.keep_only(&plan.gates);
             let applied: Vec<_> = plan.writes.iter().filter(|write| is_sent(write) && self.apply(write)).collect();
-            applied.iter().for_each(|write| self.turns.sent(write));
+            for write in &applied {
+                self.turns.sent(write);
+            }
             if applied.is_empty() && (has_watched || !plan.needs_pods) {
                 self.snapshot.feeds.retain(|feed, _| plan.needs_pods || !Feed::OF_PODS.contains(feed));
                 return plan;
