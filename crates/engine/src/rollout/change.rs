@@ -22,7 +22,7 @@ use super::{
 };
 use crate::{
     decide::{
-        Check, Finding, Template,
+        Check, Finding, Status, Template,
         checks::image::{self, Next},
     },
     observe::{ClassState, Comparison, HaltReason, Policy},
@@ -230,14 +230,19 @@ pub(super) fn is_undone(fleet: &Fleet, policy: Option<&Policy>, change: &Change)
     let is_new = |claim: &&&Claim| {
         claim.meta.created > change.claims.newest_at_start && claim.is_launched() && !claim.is_leaving()
     };
-    let mut new = fleet.claims_in(pool).iter().filter(is_new).peekable();
+    let mut new = fleet.claims_in(pool).iter().filter(is_new);
+    // It may have been launched since the change was undone.
+    let is_sound = |claim: &&Claim| {
+        fleet.judgement(claim).is_some_and(|it| it.verdict.status() == Status::InSync && it.unsure.is_empty())
+            && change.bad.iter().all(|bad| *bad != *claim.meta.name)
+    };
     // What a revert came from is the change that halted.
     change.direction == Direction::Forward
         && gives(from)
         // The old nodes may run several images, and a pin brings back one.
         && (from.images.is_empty() || from.images.iter().any(is_offered))
         && !(gives(to) && to.images.iter().all(is_offered))
-        && (new.peek().is_none() || new.any(|claim| fleet.is_drifted(claim)))
+        && (new.clone().all(is_sound) || new.any(|claim| fleet.is_drifted(claim)))
 }
 
 /// Takes up a halt that the ledger has lost, or that a policy which is gone has left on one of this one's pools.

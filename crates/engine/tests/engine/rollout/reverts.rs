@@ -57,6 +57,17 @@ fn a_revert_needs_no_resume_and_waits_for_no_step_window_or_query() {
 }
 
 #[test]
+fn a_halt_ends_if_its_failed_node_was_replaced_before_the_undoing_was_seen() {
+    let (mut world, mut karpenter) = halted(&json!({}));
+    undo(&mut world);
+    world.pass(5);
+    karpenter.expire(&mut world, "a-4");
+    karpenter.run(&mut world, 20);
+    assert_eq!((phase(&world), &*state(&world, "InSync").0), (RolloutPhase::Done, "InSync"), "{:#?}", world.events);
+    assert_eq!(karpenter.started, ["a-1"]);
+}
+
+#[test]
 fn a_pause_stops_a_revert_too() {
     let (mut world, mut karpenter) = halted(&json!({}));
     world.policy(&json!({"paused": true}));
