@@ -1,5 +1,5 @@
-//! A rollout in every pool at once. One more policy replaces its nodes one by one, which shows how long each waits
-//! for the one before.
+//! A rollout in every pool at once. A few more policies replace their nodes one by one, which shows how long each
+//! waits for the one before.
 
 use std::{
     sync::atomic::Ordering,
@@ -7,16 +7,13 @@ use std::{
 };
 
 use jiff::Timestamp;
-use nodedrift_testkit::{Controller, eventually, holds, linger, paths};
+use nodedrift_testkit::{Controller, Request, eventually, holds, linger, paths};
 use serde_json::{Value, json};
 
 use crate::{
     bench::Bench,
     gauges::{load, row, spread},
-    world::{
-        Replacements,
-        fleet::{EDITED_DISK, SERIAL, SMALL, is_original},
-    },
+    world::fleet::{EDITED_DISK, SMALL, is_original, is_serial},
 };
 
 async fn remediate(bench: &Bench, policy: &str, at_once: Value) {
@@ -25,26 +22,47 @@ async fn remediate(bench: &Bench, policy: &str, at_once: Value) {
     bench.cluster.patch(paths::POLICIES, policy, json!({"spec": spec})).await;
 }
 
-fn serial(bench: &Bench) -> Replacements {
-    bench.world.replacements.lock().get(SERIAL).cloned().unwrap_or_default()
-}
-
 fn done(bench: &Bench) -> usize {
     bench.world.replacements.lock().values().map(|replacements| replacements.done.len()).sum()
 }
 
-/// Leaves out the first `skipped` nodes.
-fn gaps(bench: &Bench, skipped: usize) -> String {
-    let Replacements { handed_over, done, .. } = serial(bench);
-    let gaps = done.iter().zip(&handed_over[1..]).map(|(done, next)| next.saturating_duration_since(*done));
-    spread(&gaps.skip(skipped).collect::<Vec<_>>())
+/// From a serial policy's node being done until the next was handed over.
+struct Gap {
+    policy: String,
+    next: String,
+    took: Duration,
+}
+
+fn gaps(bench: &Bench, since: Instant) -> Vec<Gap> {
+    let mut gaps = Vec::new();
+    for (policy, it) in bench.world.replacements.lock().iter().filter(|(policy, _)| is_serial(policy)) {
+        for (done, (at, next)) in it.done.iter().zip(&it.handed_over[1..]).filter(|(done, _)| **done > since) {
+            gaps.push(Gap { policy: policy.clone(), next: next.clone(), took: at.saturating_duration_since(*done) });
+        }
+    }
+    gaps
+}
+
+/// Also without the time that the API server took over the two writes of each start, by its audit log.
+fn show_gaps(bench: &Bench, when: &str, gaps: &[Gap]) {
+    let writes = bench.cluster.writes();
+    let rest = gaps.iter().map(|gap| {
+        let is_hand_off = |write: &Request| write.resource == "nodeclaims" && write.name == gap.next;
+        let hand_off = writes.iter().rposition(is_hand_off).expect("it was handed over");
+        let status = writes[..hand_off].iter().rfind(|write| write.name == gap.policy).expect("it has a slot");
+        gap.took.saturating_sub(status.took + writes[hand_off].took)
+    });
+    let whole: Vec<_> = gaps.iter().map(|gap| gap.took).collect();
+    row(&format!("A node is done, until the next is handed over: {when}"), spread(&whole));
+    row("That, less the API server's time for the two writes", spread(&rest.collect::<Vec<_>>()));
 }
 
 /// In each of a few policies, crashes a pod on a node that is done. Times until the controller has seen that, and until the
 /// halt is stored.
 async fn crashes(bench: &Bench) -> (Vec<Duration>, Vec<Duration>) {
     let replacements = bench.world.replacements.lock().clone();
-    let seats = replacements.iter().filter_map(|(policy, it)| Some((policy, it.last_seat?)));
+    let wide = replacements.iter().filter(|(policy, _)| !is_serial(policy));
+    let seats = wide.filter_map(|(policy, it)| Some((policy, it.last_seat?)));
     // Churn must leave them alone, since a crash on a node that is leaving halts nothing.
     let seats: Vec<_> = seats.filter(|(_, seat)| bench.world.take(*seat)).take(10).collect();
     let (mut seen, mut stored) = (Vec::new(), Vec::new());
@@ -67,24 +85,31 @@ pub async fn measure(bench: &Bench, controller: &Controller) {
     // Churn goes on, and the nodes that it brings may have the new spec.
     bench.world.verdicts.of_all("True", is_original).await;
 
-    remediate(bench, SERIAL, 1.into()).await;
-    for count in 1..=6 {
-        eventually(async || holds(serial(bench).handed_over.len() >= count, "no further node is handed over")).await;
+    let (serial, wide): (Vec<_>, Vec<_>) = shape.names(|home| home.team).into_iter().partition(|team| is_serial(team));
+    let began = Instant::now();
+    for team in &serial {
+        remediate(bench, team, 1.into()).await;
+        // So that their nodes do not end together.
+        linger(6.0).await;
     }
-    row("A node is done, until the next is handed over: one rollout", gaps(bench, 0));
+    for count in 1..=10 {
+        eventually(async || holds(gaps(bench, began).len() >= count, "no further node is handed over")).await;
+    }
+    show_gaps(bench, "one at a time", &gaps(bench, began));
 
-    for team in shape.names(|home| home.team).iter().filter(|team| ![SERIAL, SMALL].contains(&team.as_str())) {
+    for team in wide.iter().filter(|team| *team != SMALL) {
         remediate(bench, team, "20%".into()).await;
     }
     // Until nodes finish as fast as they start.
     linger(60.0).await;
-    let (skipped, before) = (serial(bench).done.len(), done(bench));
+    let (began, before) = (Instant::now(), done(bench));
     row("CPU while 20% of every policy's nodes are in progress", load(controller, 90.0).await);
     let policies = bench.cluster.list(paths::POLICIES).await;
     let in_progress: u64 = policies.iter().filter_map(|policy| policy["status"]["inProgress"].as_u64()).sum();
     row("Nodes done meanwhile, and in progress at the end", format_args!("{}, {in_progress}", done(bench) - before));
-    row("A node is done, until the next is handed over: meanwhile", gaps(bench, skipped));
+    let gaps = gaps(bench, began);
     let (seen, stored) = crashes(bench).await;
+    show_gaps(bench, "meanwhile", &gaps);
     row("A pod crashes on a new node, until the controller halts", spread(&seen));
     row("A pod crashes on a new node, until the halt is stored", spread(&stored));
 }

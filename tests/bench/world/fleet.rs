@@ -14,9 +14,10 @@ const HASH: &str = "11946285714873590317";
 
 /// A class, a pool and a policy beside the fleet, with one node.
 pub const SMALL: &str = "small";
-/// Likewise, with nodes that are replaced one after the other.
-pub const SERIAL: &str = "serial";
-pub const SERIAL_NODES: usize = 60;
+/// One more class. Each of its pools has a policy that replaces one node after the other.
+const SERIAL: &str = "serial";
+const SERIAL_POOLS: usize = 5;
+const SERIAL_NODES: usize = 60;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Shape {
@@ -33,7 +34,7 @@ pub struct Home {
 }
 
 impl Shape {
-    /// The fleet's, then the small pool's, and then the serial pool's.
+    /// The fleet's, then the small pool's, and then the serial pools'.
     pub fn seats(self) -> usize {
         self.nodes + 1 + SERIAL_NODES
     }
@@ -44,8 +45,12 @@ impl Shape {
                 .map(|(kind, count)| format!("{kind}-{}", seat % count));
             return Home { pool, class, team };
         }
-        let name = if seat == self.nodes { SMALL } else { SERIAL };
-        Home { pool: name.to_owned(), class: name.to_owned(), team: name.to_owned() }
+        let (class, pool) = if seat == self.nodes {
+            (SMALL, SMALL.to_owned())
+        } else {
+            (SERIAL, format!("{SERIAL}-{}", seat % SERIAL_POOLS))
+        };
+        Home { team: pool.clone(), class: class.to_owned(), pool }
     }
 
     /// One for each pool.
@@ -56,6 +61,10 @@ impl Shape {
     pub fn names(self, of: impl Fn(Home) -> String) -> BTreeSet<String> {
         self.homes().into_iter().map(of).collect()
     }
+}
+
+pub fn is_serial(team: &str) -> bool {
+    team.starts_with(SERIAL)
 }
 
 pub fn name(seat: usize, machine: u32) -> String {

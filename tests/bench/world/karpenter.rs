@@ -16,11 +16,7 @@ use nodedrift_testkit::{
 use serde_json::{Value, json};
 use tokio::{task::JoinSet, time::sleep};
 
-use super::{
-    World,
-    activity::pace,
-    fleet::{self, SERIAL},
-};
+use super::{World, activity::pace, fleet};
 
 /// From the start of a disruption until the old node is gone.
 const NODE_TIME: Duration = Duration::from_secs(30);
@@ -47,9 +43,10 @@ impl World {
                     self.verdicts.see(&claim);
                     let Some(seat) = self.newly_handed_over(&claim) else { continue };
                     let team = self.shape.home(seat).team;
-                    self.replacements.lock().entry(team.clone()).or_default().handed_over.push(Instant::now());
+                    let handed_over = (Instant::now(), self.name(seat));
+                    self.replacements.lock().entry(team.clone()).or_default().handed_over.push(handed_over);
                     tasks.spawn(self.clone().mark_drifted(seat));
-                    if team == SERIAL {
+                    if fleet::is_serial(&team) {
                         tasks.spawn(self.clone().insist(seat));
                     } else {
                         waiting.push_back(seat);

@@ -37,7 +37,7 @@ pub struct World {
 
 #[derive(Clone, Default)]
 pub struct Replacements {
-    pub handed_over: Vec<Instant>,
+    pub handed_over: Vec<(Instant, String)>,
     pub done: Vec<Instant>,
     pub last_seat: Option<usize>,
 }
@@ -158,7 +158,9 @@ impl World {
 
     pub fn pods_in(&self, seat: usize) -> impl Iterator<Item = (String, Value)> {
         let node = self.name(seat);
-        (0..self.shape.pods_per_node).map(move |place| {
+        // So that the statuses of the serial policies grow large too.
+        let crowding = if fleet::is_serial(&self.shape.home(seat).team) { 4 } else { 1 };
+        (0..self.shape.pods_per_node * crowding).map(move |place| {
             let (key, pod) = pods::pod(&self.samples.pod, self.shape.nodes, seat, place, &node);
             (key, as_stored(pod, &self.samples.pod))
         })

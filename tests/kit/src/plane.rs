@@ -3,9 +3,11 @@
 use std::{
     fs,
     path::{Path, PathBuf},
+    time::Duration,
 };
 
 use http::Method;
+use jiff::Timestamp;
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
@@ -24,6 +26,8 @@ pub struct Request {
     pub resource: String,
     pub name: String,
     pub code: u64,
+    /// From when the API server received it until it had answered.
+    pub took: Duration,
     pub is_dry_run: bool,
     /// Only of a pod that is created, and of a binding.
     pub body: Value,
@@ -190,7 +194,9 @@ impl Plane {
             let resource: Vec<_> =
                 [text("/objectRef/resource"), text("/objectRef/subresource")].into_iter().flatten().collect();
             let code = event["responseStatus"]["code"].as_u64().unwrap_or_default();
+            let time = |pointer| text(pointer).and_then(|it| it.parse::<Timestamp>().ok()).unwrap_or_default();
             Request {
+                took: time("/stageTimestamp").duration_since(time("/requestReceivedTimestamp")).unsigned_abs(),
                 verb: text("/verb").unwrap_or_default(),
                 resource: resource.join("/"),
                 name: text("/objectRef/name").unwrap_or_default(),
