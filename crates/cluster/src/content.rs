@@ -26,7 +26,7 @@ pub fn fingerprint(op: &Op) -> u64 {
                 }
             }
         }
-        Op::PatchLargeStatus(text) => {
+        Op::PatchLedger(text, _) => {
             let pieces = text.split('"').skip_while(|piece| *piece != "/status");
             pieces.filter(|piece| !is_time(piece)).for_each(|piece| piece.hash(&mut hasher));
         }

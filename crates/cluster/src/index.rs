@@ -25,8 +25,6 @@ pub enum Touched {
     Progress,
     /// Likewise, and it is about pods alone: those of this Node, unless the name is empty.
     Pods(Text),
-    /// Likewise, and it is a gate that we have moved.
-    Gate,
     /// No verdict, but perhaps what the last plan asked for.
     Plan,
     /// A revision of this class or pool is now stored, which its claims may wait for.
@@ -236,7 +234,7 @@ impl Index {
                 }
                 match old.as_ref().zip(snapshot.current(&key).and_then(|new| new.pool.as_ref())) {
                     Some((old, new)) if old == new => Touched::Version,
-                    Some((old, new)) if gate::has_only_moved(old, new) => Touched::Gate,
+                    Some((old, new)) if gate::has_only_moved(old, new) => Touched::Progress,
                     _ => Touched::Plan,
                 }
             }

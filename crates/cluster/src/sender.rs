@@ -48,9 +48,9 @@ pub fn feed_of(target: &Target) -> Option<Feed> {
     })
 }
 
-/// Conditions go out by the thousand, a large status is costly to decode, and the watch brings each back anyway.
+/// Conditions go out by the thousand, a wide rollout's status is costly to decode, and the watch brings each back anyway.
 pub fn is_left_to_watch(write: &Write) -> bool {
-    matches!(write.purpose, Purpose::Condition | Purpose::Contest) || write.is_large()
+    matches!(write.purpose, Purpose::Condition | Purpose::Contest) || write.is_wide()
 }
 
 impl Sender {
@@ -109,7 +109,7 @@ impl Sender {
             Op::PatchStatus(changes) => {
                 requests.patch_subresource("status", name, &patch, &Patch::<()>::Json(changes.clone()))
             }
-            Op::PatchLargeStatus(text) => {
+            Op::PatchLedger(text, _) => {
                 let empty = Patch::<()>::Json(json_patch::Patch::default());
                 Ok(requests.patch_subresource("status", name, &patch, &empty)?.map(|_| text.as_bytes().to_vec()))
             }

@@ -36,12 +36,7 @@ pub(crate) fn needs_write(snapshot: &Snapshot, claim: &Claim, judgement: Option<
 impl Judging {
     pub fn touch(&mut self, touched: Touched) {
         match touched {
-            Touched::Nothing
-            | Touched::Version
-            | Touched::Progress
-            | Touched::Pods(_)
-            | Touched::Gate
-            | Touched::Plan => {}
+            Touched::Nothing | Touched::Version | Touched::Progress | Touched::Pods(_) | Touched::Plan => {}
             Touched::Claim(name) | Touched::Conditions(name) => drop(self.dirty.insert(name)),
             Touched::Node { name, provider_id } => {
                 self.nodes.extend([name, provider_id].into_iter().filter(|id| !id.is_empty()));

@@ -40,8 +40,8 @@ pub(crate) struct Planning {
     pub overtaken: bool,
     /// An edit has come since the last plan.
     is_outdated: bool,
-    /// The claims in progress, of the rollouts that wait for no turn. The next node starts when one of them is gone.
-    awaited: HashSet<Text>,
+    /// The claims in progress, of the rollouts that take no turns. The next node starts when one of them is gone.
+    in_progress: HashSet<Text>,
     /// As [`Plan::well`].
     well: HashSet<Text>,
     due: Instant,
@@ -60,7 +60,7 @@ impl Planning {
             writes,
             overtaken: false,
             is_outdated: false,
-            awaited: HashSet::default(),
+            in_progress: HashSet::default(),
             well: HashSet::default(),
             due: now,
             rested: now,
@@ -74,18 +74,17 @@ impl Planning {
         self.due = self.due.min(self.rested.max(Instant::now() + GATHER));
     }
 
+    fn hurry(&mut self) {
+        self.due = self.due.min(self.rested_for_news);
+    }
+
     pub fn on_gone(&mut self, claim: &Text) {
-        self.soon();
-        if self.awaited.remove(claim) {
-            self.due = self.due.min(self.rested_for_news);
-        }
+        if self.in_progress.remove(claim) { self.hurry() } else { self.soon() }
     }
 
     pub fn on_pods(&mut self, snapshot: &Snapshot, node: &Text) {
-        self.soon();
-        if self.well.contains(node) && rollout::has_ailing_pod(&snapshot.pods, node, Timestamp::now()) {
-            self.due = self.due.min(self.rested_for_news);
-        }
+        let has_sickened = self.well.contains(node) && rollout::has_ailing_pod(&snapshot.pods, node, Timestamp::now());
+        if has_sickened { self.hurry() } else { self.soon() }
     }
 
     /// A write of the same status that still waits could only meet a conflict.
@@ -138,7 +137,8 @@ impl Planning {
 
         self.well = std::mem::take(&mut plan.well);
         let narrow = plan.statuses.iter().filter(|(policy, _)| !plan.turns.0.contains_key(policy));
-        self.awaited = narrow.flat_map(|(_, it)| &it.rollout.slots).map(|slot| slot.claim.as_str().into()).collect();
+        self.in_progress =
+            narrow.flat_map(|(_, it)| &it.rollout.slots).map(|slot| slot.claim.as_str().into()).collect();
 
         // Timeouts, soaks and windows pass with no event to tell of it.
         let in_progress = upkeep.lingering
@@ -168,7 +168,9 @@ impl Planning {
             Activity::Waiting => ((took * 50).min(second), second * 5),
             Activity::InProgress => ((took * 50).min(second * 3 / 2), second),
         };
-        (self.rested, self.rested_for_news) = (now + rest, now + (took * 4).min(second));
+        // Plans take at most a fifth of the time. The last second's unused share lets a few follow each other at once.
+        let unused_since = self.rested_for_news.max(now.checked_sub(second).unwrap_or(now));
+        (self.rested, self.rested_for_news) = (now + rest, (unused_since + took * 5).min(now + rest.min(second)));
         (self.due, self.head_start) = (now + rest.max(period), HEAD_START * claims);
     }
 

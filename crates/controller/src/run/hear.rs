@@ -5,7 +5,7 @@ use nodedrift_api::{Claim, ClassRef, GroupKind};
 use nodedrift_cluster::{Object, Touched, Update, feed_of, is_left_to_watch};
 use nodedrift_engine::{
     karpenter::gate::Gate,
-    observe::{Feed, FeedState, timeline::Generation},
+    observe::{Feed, FeedState, Stage, timeline::Generation},
     rollout::effects::gate,
     write::{Op, Purpose, Target, Write},
 };
@@ -21,12 +21,7 @@ impl Controller {
         }
         if matches!(
             touched,
-            Touched::Progress
-                | Touched::Gate
-                | Touched::Plan
-                | Touched::Class(_)
-                | Touched::Stored(_)
-                | Touched::Everything
+            Touched::Progress | Touched::Plan | Touched::Class(_) | Touched::Stored(_) | Touched::Everything
         ) {
             // A standby too, which may have to stamp what is launched while nobody leads.
             self.edits.look(&self.index.snapshot);
@@ -42,16 +37,12 @@ impl Controller {
                 self.planning.on_gone(name);
             }
             Touched::Pods(ref node) => self.planning.on_pods(&self.index.snapshot, node),
-            Touched::Claim(_)
-            | Touched::Conditions(_)
-            | Touched::Node { .. }
-            | Touched::Progress
-            | Touched::Stored(_) => {
+            Touched::Claim(_) | Touched::Conditions(_) | Touched::Node { .. } | Touched::Stored(_) => {
                 self.planning.soon();
             }
             // Claims may have waited for our view of the pool to catch up.
             Touched::Version => self.unpark(),
-            Touched::Gate => {
+            Touched::Progress => {
                 self.planning.soon();
                 self.unpark();
             }
@@ -169,9 +160,8 @@ impl Controller {
             for event in std::mem::take(&mut write.events) {
                 self.record_event(&write.target, uid.as_ref(), write.purpose, event);
             }
-        } else {
-            self.observations.turns.failed(&write);
         }
+        self.observations.turns.reach(if answer.is_some() { Stage::Stored } else { Stage::Due }, &write);
         if let (Target::Claim(name), Purpose::Condition | Purpose::Contest | Purpose::Stamp) =
             (&write.target, write.purpose)
         {

@@ -8,7 +8,7 @@ use nodedrift_api::Text;
 use nodedrift_cluster::Touched;
 use nodedrift_engine::{
     act::conditions::DriftedOwner,
-    observe::Feed,
+    observe::{Feed, Stage},
     write::{Event, EventReason, Purpose, Target, Write},
 };
 use tokio::time::Instant;
@@ -108,7 +108,7 @@ impl Controller {
             self.next_gauges = began + Duration::from_millis(snapshot.claims.len().max(1_000) as u64);
         }
         self.observations.turns.clone_from(&plan.turns);
-        self.observations.sightings.keep_only(&plan.gates);
+        self.observations.sightings.planned(&plan.gates);
         self.querier.want(&plan.queries, &mut self.observations.answers);
         self.freshness.sweep(&self.index);
         self.follow_pods(plan.needs_pods);
@@ -139,7 +139,7 @@ impl Controller {
             };
             if let Some(write) = self.planning.writes.pop_front_if(goes_next) {
                 if self.writer.admits(&write) {
-                    self.observations.turns.sent(&write);
+                    self.observations.turns.reach(Stage::Sent, &write);
                     self.writer.send(write, leadership);
                     self.next_source = Source::Claims;
                 } else {

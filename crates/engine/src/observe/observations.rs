@@ -25,32 +25,27 @@ pub struct Observations {
 pub struct Turns(pub BTreeMap<Text, Turn>);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Turn {
-    /// It has its turn until its status is sent, since a write may be dropped from the queue. Then its next is at this time.
-    NowThen(Timestamp),
-    At(Timestamp),
+pub struct Turn {
+    pub stage: Stage,
+    pub next: Timestamp,
+}
+
+/// How far the status of a policy's last turn has got.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Stage {
+    /// It keeps its turn, since a write may be dropped from the queue, or fail.
+    Due,
+    Sent,
+    Stored,
 }
 
 impl Turns {
-    pub fn sent(&mut self, write: &Write) {
-        if let Some(turn) = self.of(write)
-            && let Turn::NowThen(next) = *turn
+    pub fn reach(&mut self, stage: Stage, write: &Write) {
+        if let (Purpose::Ledger, Target::Policy(name)) = (write.purpose, &write.target)
+            && let Some(turn) = self.0.get_mut(name)
         {
-            *turn = Turn::At(next);
+            turn.stage = stage;
         }
-    }
-
-    pub fn failed(&mut self, write: &Write) {
-        if let Some(turn) = self.of(write)
-            && let Turn::At(next) = *turn
-        {
-            *turn = Turn::NowThen(next);
-        }
-    }
-
-    fn of(&mut self, write: &Write) -> Option<&mut Turn> {
-        let (Purpose::Ledger, Target::Policy(name)) = (write.purpose, &write.target) else { return None };
-        self.0.get_mut(name)
     }
 }
 

@@ -4,7 +4,7 @@
 use std::collections::{BTreeMap, HashMap};
 
 use jiff::{SignedDuration, Timestamp};
-use nodedrift_api::Text;
+use nodedrift_api::{Meta, Text};
 
 use super::snapshot::Snapshot;
 use crate::karpenter::{Hold, Pool, gate::Gate};
@@ -14,10 +14,29 @@ const LAG: SignedDuration = SignedDuration::from_secs(20);
 
 type Since = HashMap<Text, Timestamp>;
 
+/// A gate that a plan wants to be there.
+#[derive(Clone, Debug)]
+pub struct WantedGate {
+    pub state: Gate,
+    pub opening: Option<Opening>,
+    /// The pool's Nodes whose holds are to be lifted, which may happen before we see it.
+    pub lifting: Vec<Text>,
+}
+
+/// A write that opens a gate. It may land though we never hear its answer.
+#[derive(Clone, Copy, Debug)]
+pub struct Opening {
+    /// The version of the pool that it is conditional on. Any later one shows what came of it.
+    pub version: u64,
+    /// When the gate has shut by itself, at the latest.
+    pub until: Timestamp,
+}
+
 #[derive(Clone, Debug, Default)]
 pub struct Sightings {
     held: Since,
     not_open: Since,
+    openings: HashMap<Text, Opening>,
     /// The UID of each pool whose gate we have seen, and still want.
     gated: HashMap<Text, Text>,
     /// When we first looked.
@@ -34,7 +53,9 @@ impl Sightings {
         let held = snapshot.nodes.values().filter(|node| Hold::of(node) != Hold::None);
         self.held = carried_over(&self.held, held.map(|node| &node.meta.name), now);
         let gates: Vec<_> = snapshot.pools().map(|(_, pool)| (&pool.meta, Gate::of(pool))).collect();
-        let not_open = gates.iter().filter(|(_, gate)| !matches!(gate, Gate::Open(_)));
+        self.openings.retain(|_, opening| now < opening.until);
+        let may_have_opened = |pool: &Meta| self.openings.get(&pool.name).is_some_and(|it| it.version == pool.version);
+        let not_open = gates.iter().filter(|(pool, gate)| !matches!(gate, Gate::Open(_)) && !may_have_opened(pool));
         self.not_open = carried_over(&self.not_open, not_open.map(|(pool, _)| &pool.name), now);
         let gated = gates.iter().filter(|(_, gate)| gate.is_in_place());
         self.gated.extend(gated.map(|(pool, _)| (pool.name.clone(), pool.uid.clone())));
@@ -42,7 +63,11 @@ impl Sightings {
     }
 
     /// To be called after each whole plan, with the gates that it wants.
-    pub fn keep_only(&mut self, gates: &BTreeMap<Text, Gate>) {
+    pub fn planned(&mut self, gates: &BTreeMap<Text, WantedGate>) {
+        self.openings.extend(gates.iter().filter_map(|(pool, gate)| Some((pool.clone(), gate.opening?))));
+        for node in gates.values().flat_map(|gate| &gate.lifting) {
+            self.held.remove(node);
+        }
         self.gated.retain(|pool, _| gates.contains_key(pool));
     }
 

@@ -17,6 +17,7 @@ use super::{
     change, cure,
     fleet::{Fleet, Scope},
     phase::{Run, add},
+    size,
     symptom::{
         BLIP, CALM, OldSide, Symptom, common_faults, has_ailing_pod, is_ailing, is_well, patience_with, revision_of,
         since,
@@ -110,6 +111,8 @@ pub(super) struct Sides<'r> {
     new: HashSet<&'r Text>,
     /// They have failed, are still starting, or are a trial's.
     neither: HashSet<&'r Text>,
+    /// The new ones that are known to show nothing worse than pods that are starting.
+    pub well: HashSet<Text>,
 }
 
 impl<'r> Sides<'r> {
@@ -118,28 +121,24 @@ impl<'r> Sides<'r> {
         let changes: Vec<Vec<Vec<_>>> = fleet.scopes.iter().map(of_scope).collect();
         let new: HashSet<_> = changes.iter().flatten().flatten().map(|new| &new.node.meta.name).collect();
         let stored = fleet.scopes.iter().flat_map(|scope| &scope.stored.changes);
-        let bad = stored.clone().flat_map(|change| &change.bad).filter_map(|bad| fleet.snapshot.claim(bad));
+        let pools = fleet.snapshot.pools().filter_map(|(_, pool)| fleet.group(&pool.meta.name));
+        let kept = pools.flat_map(|pool| &pool.kept).filter_map(|kept| kept.change.as_ref());
+        let bad = stored.clone().chain(kept).flat_map(|change| &change.bad).filter_map(|bad| fleet.snapshot.claim(bad));
         let starting = stored.flat_map(|change| fleet.claims_in(&change.what.pool)).filter(|it| is_starting(it));
         let neither = bad
             .chain(starting.copied())
             .chain(fleet.snapshot.trials.claims.values())
             .filter_map(|claim| Some(&fleet.snapshot.node_of(claim)?.meta.name));
-        Self { neither: neither.filter(|it| !new.contains(it)).collect(), changes, new }
-    }
-
-    /// The new Nodes that are known to show nothing worse than pods that are starting.
-    pub fn well(&self, fleet: &Fleet) -> HashSet<Text> {
-        let nodes = self.new.iter().filter(|_| fleet.snapshot.live_pods().is_some());
-        nodes
-            .filter(|node| !has_ailing_pod(&fleet.snapshot.pods, node, fleet.now))
-            .map(|node| (*node).clone())
-            .collect()
+        let pods = fleet.snapshot.live_pods();
+        let well = new.iter().filter(|node| pods.is_some_and(|pods| !has_ailing_pod(pods, node, fleet.now)));
+        let well = well.map(|node| (*node).clone()).collect();
+        Self { neither: neither.filter(|it| !new.contains(it)).collect(), well, changes, new }
     }
 
     /// Whether nothing at all is wrong with the new nodes of the policy at this position.
-    pub fn are_well(&self, fleet: &Fleet, position: usize, well: &HashSet<Text>) -> bool {
+    pub fn are_well(&self, fleet: &Fleet, position: usize) -> bool {
         self.changes[position].iter().flatten().all(|NewNode { claim, node, .. }| {
-            node.faults.is_empty() && !fleet.is_drifted(claim) && well.contains(&node.meta.name)
+            node.faults.is_empty() && !fleet.is_drifted(claim) && self.well.contains(&node.meta.name)
         })
     }
 
@@ -205,7 +204,7 @@ impl<'r> Judge<'r> {
             return pod.is_daemon().then(|| State::Doubtful(symptom.describe(pod)));
         }
         let old = self.old_side(&name, workload);
-        let is_shared = old.is_unwell();
+        let (is_shared, is_broken) = (old.is_unwell(), old.is_broken());
         let was_well = match watched {
             _ if old.well.contains(revision_of(pod)) => true,
             Some(watched) => watched.ready > 0 && watched.revision == revision_of(pod),
@@ -220,7 +219,8 @@ impl<'r> Judge<'r> {
         }
         let what = symptom.describe(pod);
         match ledger.workloads.get_mut(&name).filter(|watched| watched.excused_until > Some(now)) {
-            Some(watched) if watched.ready == 0 => return None,
+            // To wait for one that we have never seen well could take for ever.
+            Some(watched) if watched.ready == 0 && is_broken => return None,
             Some(watched) => {
                 watched.trouble.get_or_insert_with(|| clip(&what, 400));
                 return Some(State::Troubled(what));
@@ -356,7 +356,8 @@ pub(super) fn watch(run: &mut Run, sides: &Sides, slot: &Slot) -> usize {
         } else {
             (workload.ready + usize::from(slot.rescue && pod.ready_since.is_none()), sides.count(workload, now))
         };
-        bytes += slot.claim.len() + 3 + if run.ledger.workloads.contains_key(&name) { 0 } else { weight(&name) };
+        bytes += size::of_text(&slot.claim)
+            + if run.ledger.workloads.contains_key(&name) { 0 } else { size::of_workload(&name) };
         let watched = run.ledger.workloads.entry(name).or_default();
         if watched.claims.is_empty() && (watched.ready == 0 || unwell <= watched.unwell) {
             (watched.ready, watched.unwell, watched.crashing) = (ready, unwell, crashing);
@@ -367,15 +368,6 @@ pub(super) fn watch(run: &mut Run, sides: &Sides, slot: &Slot) -> usize {
         watched.released = None;
     }
     bytes
-}
-
-fn weight(name: &str) -> usize {
-    name.len() + 200
-}
-
-pub(super) fn bytes(ledger: &Ledger) -> usize {
-    let claims = ledger.workloads.values().flat_map(|watched| watched.claims.iter().chain(&watched.excused));
-    ledger.workloads.keys().map(|name| weight(name)).chain(claims.map(|claim| claim.len() + 3)).sum()
 }
 
 /// Whether the workloads that the slot's node ran are back. The error says what is still to come, if that is news.

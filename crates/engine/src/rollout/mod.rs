@@ -16,6 +16,7 @@ mod health;
 mod phase;
 mod queries;
 mod queue;
+mod size;
 mod slot;
 mod status;
 pub(crate) mod steps;
@@ -37,6 +38,7 @@ use self::{
     health::{Health, Sides},
     phase::Run,
     queue::{Candidates, Waits},
+    turns::Place,
 };
 pub use self::{
     symptom::has_ailing_pod,
@@ -44,8 +46,7 @@ pub use self::{
 };
 use crate::{
     decide::Judgements,
-    karpenter::gate::Gate,
-    observe::{Ask, ControllerConfigMap, Feed, Observations, Policy, Snapshot, Turn, Turns},
+    observe::{Ask, ControllerConfigMap, Feed, Observations, Policy, Snapshot, Turns, WantedGate},
     write::Write,
 };
 
@@ -55,7 +56,8 @@ pub struct Plan {
     pub writes: Vec<Write>,
     /// By claim, except for the policies that sit this plan out.
     pub waits: BTreeMap<Text, Wait>,
-    /// By policy, likewise. The rollout of hosts that no policy selects has an empty name.
+    /// By policy, likewise. The rollout of hosts that no policy selects has an empty name. Workloads that give no trouble
+    /// are most of a status, and are left out.
     pub statuses: BTreeMap<Text, DriftPolicyStatus>,
     /// By policy, where it can be estimated.
     pub time_left: BTreeMap<Text, SignedDuration>,
@@ -65,8 +67,8 @@ pub struct Plan {
     pub needs_pods: bool,
     /// By their text.
     pub queries: BTreeMap<String, Ask>,
-    /// Pools that should have a gate, and the state of each.
-    pub gates: BTreeMap<Text, Gate>,
+    /// By pool.
+    pub gates: BTreeMap<Text, WantedGate>,
     /// The rollouts' new Nodes on which no pod ails. Once one does, the next plan is urgent.
     pub well: HashSet<Text>,
     /// For the next plan's observations.
@@ -79,9 +81,9 @@ impl Plan {
         &'a self,
         snapshot: &'a Snapshot,
     ) -> impl Iterator<Item = (&'a Text, &'a DriftPolicyStatus)> {
-        let stored = snapshot.policies.iter().map(|policy| (&policy.meta.name, &policy.status));
-        let has_sat_out = |name| sees_enough(snapshot) && !self.statuses.contains_key(name);
-        self.statuses.iter().chain(stored.filter(move |(name, _)| has_sat_out(*name)))
+        let policies = if sees_enough(snapshot) { &snapshot.policies[..] } else { &[] };
+        let stored = policies.iter().map(|policy| (&policy.meta.name, &policy.status));
+        self.statuses.iter().chain(stored.filter(|(name, _)| !self.statuses.contains_key(*name)))
     }
 }
 
@@ -106,10 +108,15 @@ pub fn plan(snapshot: &Snapshot, judgements: &Judgements, observations: &Observa
 
     let (fleet, mut plan, mut cleared) = (&fleet, Plan::default(), HashSet::default());
     let sides = Sides::of(fleet);
-    plan.well = sides.well(fleet);
     for position in (0..fleet.scopes.len()).filter(|at| !stored::must_wait(fleet, &fleet.scopes[*at])) {
         cleared.extend(plan_policy(&mut plan, fleet, &sides, position));
     }
+    for scope in &fleet.scopes {
+        let Policy { meta, status: stored, .. } = scope.policy;
+        let left = status::time_left(scope, plan.statuses.get(&meta.name).unwrap_or(stored), now);
+        plan.time_left.extend(left.map(|left| (meta.name.clone(), left)));
+    }
+    plan.well = sides.well;
     plan.waits.extend(fleet.ungoverned.iter().map(|it| (it.meta.name.clone(), admit::without_policy(fleet, it))));
     let ledgers = std::mem::take(&mut plan.writes);
     (plan.writes, plan.gates) = effects::writes(fleet, &cleared, ledgers, &plan.statuses, &plan.waits);
@@ -125,11 +132,11 @@ fn plan_policy(plan: &mut Plan, fleet: &Fleet, sides: &Sides, position: usize) -
         let ask = plan.queries.entry(query.query.clone()).or_insert(scope.ask);
         *ask = scope.ask.max(*ask);
     }
-    let (may_start, awaited) = (may_start(fleet, scope), turns::awaited(fleet, scope, &plan.turns));
-    let may_sit_out = turns::may_sit_out(fleet, scope, &may_start) && sides.are_well(fleet, position, &plan.well);
-    if let Some(turn) = awaited.filter(|_| may_sit_out) {
-        plan.turns.0.insert(name(), Turn::At(turn));
-        plan.time_left.extend(status::time_left(scope, stored, fleet.now).map(|left| (name(), left)));
+    let may_start = may_start(fleet, scope);
+    let may_sit_out = turns::may_sit_out(fleet, scope, &may_start) && sides.are_well(fleet, position);
+    let place = Place::of(fleet, scope, &plan.turns, may_sit_out);
+    if let Some(turn) = place.sits_out() {
+        plan.turns.0.insert(name(), turn);
         plan.needs_pods = true;
         return may_start;
     }
@@ -140,20 +147,11 @@ fn plan_policy(plan: &mut Plan, fleet: &Fleet, sides: &Sides, position: usize) -
     plan.needs_pods |= is_halted
         || !run.ledger.slots.is_empty()
         || (!run.ledger.changes.is_empty() && waits.values().any(|wait| !wait.reason.is_hopeless()));
-    let (status, write) = status::summarize(run, &waits);
-    let is_wide = awaited.is_some() || may_sit_out || write.as_ref().is_some_and(Write::is_large);
-    // With a turn to wait for, it could sit out the next plan, and forget a halt that is yet to be stored.
-    if is_wide && status.rollout.halt == stored.rollout.halt {
-        let turn = match (awaited, &write) {
-            (Some(turn), _) => Turn::At(turn),
-            (None, None) => Turn::At(turns::next(fleet, scope, &plan.turns)),
-            (None, Some(_)) => Turn::NowThen(turns::next(fleet, scope, &plan.turns)),
-        };
-        plan.turns.0.insert(name(), turn);
-    }
-    let write = write.filter(|write| awaited.is_none() || !turns::can_wait(write, stored, &status));
-    plan.writes.extend(write.map(|write| effects::hand_off::after(write, fleet, &status)));
-    plan.time_left.extend(status::time_left(scope, &status, fleet.now).map(|left| (name(), left)));
+    let (mut status, write) = status::summarize(run, &waits);
+    let (turn, write) = place.pace(write, stored, &status);
+    plan.turns.0.extend(turn.map(|turn| (name(), turn)));
+    plan.writes.extend(write.map(|write| effects::hand_off::follow(write, fleet, &status)));
+    status.rollout.workloads.retain(|_, workload| workload.trouble.is_some());
     plan.statuses.insert(name(), status);
     plan.next.insert(name(), queue::next_up(fleet, &waits));
     plan.waits.extend(waits);

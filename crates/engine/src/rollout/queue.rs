@@ -17,6 +17,7 @@ use super::{
     fleet::{Fleet, Scope, pool_name},
     health::{self, Sides},
     phase::{Run, add},
+    size,
     steps::Allowance,
     wait::{Wait, WaitReason},
 };
@@ -28,8 +29,6 @@ use crate::{
 
 /// How long a request that Karpenter does not start may keep other pools waiting.
 const TURN: SignedDuration = SignedDuration::from_mins(2);
-/// What the slots may take of a policy's status. With its other fields, that stays under half of the 1.5 MiB that etcd takes.
-const MOST_BYTES: usize = 550_000;
 
 /// By claim.
 pub(super) type Waits = BTreeMap<Text, Wait>;
@@ -77,7 +76,7 @@ impl Room {
         } else {
             rested.map(|rested| Wait::new(WaitReason::Interval, format!("the next node starts at {rested:.0}")))
         };
-        let (allowance, bytes) = (Allowance::of(policy, ledger), health::bytes(ledger));
+        let (allowance, bytes) = (Allowance::of(policy, ledger), size::of_workloads(ledger));
         let mut room = Self { slots: 0, strays: 0, bytes, pools: HashMap::default(), allowance, hindrance };
         for pool in candidates.keys() {
             let others =
@@ -119,7 +118,7 @@ impl Room {
     }
 
     fn take(&mut self, fleet: &Fleet, slot: &Slot) {
-        self.bytes += weight(slot);
+        self.bytes += size::of_slot(slot);
         // It is in service, and the rest of its step need not wait for it.
         if slot.phase == Phase::Soaking {
             return;
@@ -165,24 +164,13 @@ impl Room {
             fleet.strictest(pool).filter(|(most, _)| load.slots + load.others_slots >= *most)
         {
             full(format!("DriftPolicy/{name} also gates this pool, with maxUnavailable {limit}"))
-        } else if self.bytes >= MOST_BYTES {
+        } else if self.bytes >= size::MOST {
             WaitReason::StatusFull
                 .because(format!("the policy's status has room for no more than the {} nodes in progress", self.slots))
         } else {
             Ok(must_soak)
         }
     }
-}
-
-/// The most that a slot can grow to, apart from its note.
-fn weight(slot: &Slot) -> usize {
-    let texts = [&slot.claim, &slot.claim, &slot.uid, &slot.node, &slot.pool, &slot.zone, &slot.goal];
-    240 + texts.into_iter().chain(&slot.reasons).chain(&slot.tolerated).map(|text| text.len() + 3).sum::<usize>()
-}
-
-/// Roughly, as it is stored.
-pub(super) fn bytes(ledger: &Ledger) -> usize {
-    health::bytes(ledger) + ledger.slots.iter().map(weight).sum::<usize>()
 }
 
 fn zone<'a>(fleet: &Fleet<'a>, claim: &'a Claim) -> &'a str {

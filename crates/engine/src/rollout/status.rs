@@ -18,6 +18,7 @@ use super::{
     fleet::{Fleet, Scope},
     phase::{Run, phase},
     queue::Waits,
+    turns,
     wait::WaitReason,
 };
 use crate::{
@@ -108,7 +109,11 @@ pub(super) fn summarize(run: Run, waits: &Waits) -> (DriftPolicyStatus, Option<W
         (status.rollout != policy.status.rollout)
             .then(|| Write::merge(Purpose::Ledger, Target::ConfigMap, &policy.meta, patch()))
     } else {
-        let op = || Op::PatchLargeStatus(whole_status(&policy.meta, &status));
+        let op = || {
+            let patch = whole_status(&policy.meta, &status);
+            let width = turns::width(status.in_progress, patch.len());
+            Op::PatchLedger(patch, width)
+        };
         (status != policy.status).then(|| Write::new(Purpose::Ledger, Target::Policy(policy.meta.name.clone()), op()))
     };
     (status, write.map(|write| write.with_events(events)))

@@ -114,6 +114,8 @@ pub(super) fn is_well(pod: &Pod, now: Timestamp) -> bool {
 pub(crate) struct OldSide<'r> {
     pub pods: usize,
     unwell: usize,
+    /// Those of them that have recovered, a short while ago.
+    recovered: usize,
     /// The revisions of those that are well.
     pub well: HashSet<&'r str>,
 }
@@ -134,9 +136,14 @@ impl<'r> OldSide<'r> {
                 }
             };
             (side.pods, side.unwell) = (side.pods + 1, side.unwell + usize::from(is_unwell));
+            side.recovered += usize::from(is_unwell && is_well(pod, now));
             side.well.extend(is_well(pod, now).then(|| revision_of(pod)));
         }
         side
+    }
+
+    pub fn is_broken(&self) -> bool {
+        self.well.is_empty() || self.unwell > self.recovered
     }
 
     /// One in ten, since a large workload always has some pod that is unwell.

@@ -12,37 +12,78 @@ use nodedrift_api::{
 
 use super::{
     fleet::{Fleet, Scope},
-    queue,
+    size,
     wait::WaitReason,
 };
 use crate::{
-    observe::{Turn, Turns},
-    write::{EventReason, Write},
+    observe::{Stage, Turn, Turns},
+    write::{EventReason, Width, Write},
 };
 
-/// How many requests make a backlog.
+/// How many nodes a wide rollout has in progress, and how many requests make a backlog.
 const MANY: usize = 10;
+/// The size of a status that is cheap however many nodes it names.
+const FEW_BYTES: usize = 20_000;
 /// How long a turn lasts for each byte of the ledger. So all policies together write some 150 KB a second.
 const PER_BYTE: SignedDuration = SignedDuration::from_micros(7);
 const LONGEST: SignedDuration = SignedDuration::from_secs(20);
-/// While so many statuses have yet to be sent, the next policy waits a little longer. With [`LONGEST`], that is how late
-/// a timeout may be noticed.
+/// While so many statuses have yet to be stored, as when the API server is slow, the next policy waits a little
+/// longer. With [`LONGEST`], that is how late a timeout may be noticed.
 const AT_ONCE: usize = 2;
 const PATIENCE: SignedDuration = SignedDuration::from_secs(10);
 
-/// The turn that the policy waits for, unless it has its turn now. `given` are those of this plan so far.
-pub(super) fn awaited(fleet: &Fleet, scope: &Scope, given: &Turns) -> Option<Timestamp> {
-    let Turn::At(turn) = *fleet.observations.turns.0.get(&scope.policy.meta.name)? else { return None };
-    let is_crowded = given.0.values().filter(|turn| matches!(turn, Turn::NowThen(_))).count() >= AT_ONCE;
-    (fleet.now < if is_crowded { turn + PATIENCE } else { turn }).then_some(turn)
+/// A rollout with few nodes in progress is narrow whatever its size, since each delay holds up all of it.
+pub(super) fn width(nodes: usize, bytes: usize) -> Width {
+    if nodes >= MANY && bytes > FEW_BYTES { Width::Wide } else { Width::Narrow }
 }
 
-/// For a policy that has its turn now: after all those that wait for theirs.
-pub(super) fn next(fleet: &Fleet, scope: &Scope, given: &Turns) -> Timestamp {
-    let turns = given.0.values().chain(fleet.observations.turns.0.values().filter(|turn| matches!(turn, Turn::At(_))));
-    let last = turns.fold(fleet.now, |last, (Turn::At(turn) | Turn::NowThen(turn))| last.max(*turn));
-    let length = PER_BYTE * i32::try_from(queue::bytes(&scope.stored)).unwrap_or(i32::MAX);
-    (last + length).min(fleet.now + LONGEST)
+/// Where one policy stands as a plan begins to look at it.
+pub(super) struct Place {
+    /// The turn that it waits for, unless it has its turn now.
+    awaited: Option<Turn>,
+    /// If it has, its next: after all those that wait for theirs.
+    next: Timestamp,
+    may_sit_out: bool,
+}
+
+impl Place {
+    /// `given` are the turns of this plan so far.
+    pub fn of(fleet: &Fleet, scope: &Scope, given: &Turns, may_sit_out: bool) -> Self {
+        let before = &fleet.observations.turns.0;
+        let turns = given.0.iter().chain(before.iter().filter(|(policy, _)| !given.0.contains_key(policy)));
+        let is_crowded = turns.filter(|(_, turn)| turn.stage != Stage::Stored).count() >= AT_ONCE;
+        let awaited = before.get(&scope.policy.meta.name).copied().filter(|turn| match turn.stage {
+            Stage::Due => false,
+            Stage::Stored if !is_crowded => fleet.now < turn.next,
+            Stage::Stored | Stage::Sent => fleet.now < turn.next + PATIENCE,
+        });
+        let waiting = before.values().filter(|turn| turn.stage != Stage::Due);
+        let last = given.0.values().chain(waiting).map(|turn| turn.next).fold(fleet.now, Timestamp::max);
+        let length = PER_BYTE * i32::try_from(size::of(&scope.stored)).unwrap_or(i32::MAX);
+        Self { awaited, next: (last + length).min(fleet.now + LONGEST), may_sit_out }
+    }
+
+    /// The turn until which it sits plans out.
+    pub fn sits_out(&self) -> Option<Turn> {
+        self.awaited.filter(|_| self.may_sit_out)
+    }
+
+    /// Its turn after this plan, if it is wide, and the write of its next status, unless that waits for the turn.
+    pub fn pace(
+        &self,
+        write: Option<Write>,
+        stored: &DriftPolicyStatus,
+        next: &DriftPolicyStatus,
+    ) -> (Option<Turn>, Option<Write>) {
+        let turn = |stage| Turn { stage, next: self.next };
+        match (self.awaited, write) {
+            // With a turn to wait for, it could sit out the next plan, and forget a halt that is yet to be stored.
+            (_, write) if next.rollout.halt != stored.rollout.halt => (None, write),
+            (Some(turn), write) => (Some(turn), write.filter(|write| !can_wait(write, stored, next))),
+            (None, None) => (self.may_sit_out.then_some(turn(Stage::Stored)), None),
+            (None, Some(write)) => ((self.may_sit_out || write.is_wide()).then_some(turn(Stage::Due)), Some(write)),
+        }
+    }
 }
 
 /// Whether it has a backlog, and its stored status is as good as a new one. `may_start` are the UIDs that it has cleared.
@@ -62,16 +103,16 @@ pub(super) fn may_sit_out(fleet: &Fleet, scope: &Scope, may_start: &HashSet<Text
         && WaitReason::ALL.iter().all(|reason| !reason.is_deliberate() || reason.count_in(&policy.status) == 0)
 }
 
-/// Whether the write of the next status is large, and says no more than that nodes have moved along.
-pub(super) fn can_wait(write: &Write, stored: &DriftPolicyStatus, next: &DriftPolicyStatus) -> bool {
+/// Whether the write of the next status is wide, and says no more than that nodes have moved along.
+fn can_wait(write: &Write, stored: &DriftPolicyStatus, next: &DriftPolicyStatus) -> bool {
     fn course(status: &DriftPolicyStatus) -> impl PartialEq {
         let DriftPolicyStatus { observed_generation, phase, step, health, rollout, .. } = status;
         let witnesses: Vec<_> = rollout.changes.iter().map(|change| &change.witness).collect();
         let canaries: Vec<_> = rollout.slots.iter().filter(|slot| slot.canary).collect();
         let evidence = (witnesses, canaries, health, rollout.blind_since);
-        (observed_generation, phase, step, &rollout.halt, &rollout.resumed, evidence)
+        (observed_generation, phase, step, &rollout.resumed, evidence)
     }
-    write.is_large()
+    write.is_wide()
         && write.events.iter().all(|event| matches!(event.reason, EventReason::NodeCured | EventReason::NodeGone))
         && course(stored) == course(next)
 }

@@ -54,6 +54,13 @@ impl fmt::Display for Target {
     }
 }
 
+/// A wide rollout's status costs the API server much to store, and us to decode.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Width {
+    Narrow,
+    Wide,
+}
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Op {
     Create(Value),
@@ -64,7 +71,7 @@ pub enum Op {
     /// A JSON patch of the status subresource.
     PatchStatus(json_patch::Patch),
     /// The same, as JSON text. One plan may hold the ledger of every policy, and a tree is far larger.
-    PatchLargeStatus(Box<str>),
+    PatchLedger(Box<str>, Width),
     Delete {
         version: u64,
     },
@@ -95,9 +102,8 @@ impl Write {
         self.events.iter().any(|event| event.reason == EventReason::Halted)
     }
 
-    /// Whether it is a status that costs the API server much to store, and us to decode.
-    pub fn is_large(&self) -> bool {
-        matches!(&self.op, Op::PatchLargeStatus(text) if text.len() > 20_000)
+    pub fn is_wide(&self) -> bool {
+        matches!(self.op, Op::PatchLedger(_, Width::Wide))
     }
 
     pub fn new(purpose: Purpose, target: Target, op: Op) -> Self {
@@ -135,7 +141,7 @@ impl Op {
     pub fn is_patch(&self) -> bool {
         matches!(
             self,
-            Self::Merge(_) | Self::Sensitive(_) | Self::Patch(_) | Self::PatchStatus(_) | Self::PatchLargeStatus(_)
+            Self::Merge(_) | Self::Sensitive(_) | Self::Patch(_) | Self::PatchStatus(_) | Self::PatchLedger(..)
         )
     }
 

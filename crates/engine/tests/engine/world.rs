@@ -357,7 +357,7 @@ impl World {
             Op::Patch(patch) | Op::PatchStatus(patch) if self.passes_guard(&feed, name, patch) => {
                 self.update(feed, name, |object| json_patch::patch(object, patch).unwrap());
             }
-            Op::PatchLargeStatus(text) => {
+            Op::PatchLedger(text, _) => {
                 return self
                     .apply(&Write { op: Op::PatchStatus(serde_json::from_str(text).unwrap()), ..write.clone() });
             }

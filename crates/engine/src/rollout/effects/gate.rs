@@ -17,7 +17,7 @@ use crate::{
         gate::{DECLARATION, Gate, GateRecord, SHUT, gate_record, is_restored, position},
         handoff::HandOff,
     },
-    observe::Feed,
+    observe::{Feed, Opening, WantedGate},
     rollout::fleet::Fleet,
     value::{MissingReason, to_text},
     write::{Event, EventReason, MergePatch, Op, Purpose, SpecPatch, Target, Write, remove, replace, test},
@@ -133,8 +133,8 @@ pub fn disown(pool: &Pool) -> Option<Write> {
     Some(Write::new(Purpose::Gate, Target::Pool(pool.meta.name.clone()), Op::Patch(json_patch::Patch(patch))))
 }
 
-/// What the pool's gate should be.
-fn wish(fleet: &Fleet, pool: &Pool, holds: &Holds) -> Gate {
+/// What the pool's gate should be, which is now in this `state`.
+fn wish(fleet: &Fleet, pool: &Pool, state: Gate, holds: &Holds) -> Gate {
     let snapshot = fleet.snapshot;
     if fleet.gate_keepers(&pool.meta.name).next().is_some() && holds.starting > 0 && holds.exposed == 0 {
         // Karpenter counts these against every budget.
@@ -146,19 +146,19 @@ fn wish(fleet: &Fleet, pool: &Pool, holds: &Holds) -> Gate {
         || is_restored(pool)
     {
         // A policy that gates it may be unreadable, or yet to be restored.
-        if Gate::of(pool) == Gate::Absent { Gate::Absent } else { Gate::Shut }
+        if state == Gate::Absent { Gate::Absent } else { Gate::Shut }
     } else {
         Gate::Absent
     }
 }
 
-/// Returns the pools that should have a gate, and the state that each gate is in.
+/// Returns the pools that should have a gate.
 pub(super) fn plan(
     fleet: &Fleet,
     cleared: &HashSet<Text>,
     writes: &mut Vec<Write>,
     on_nodes: &mut Vec<Write>,
-) -> BTreeMap<Text, Gate> {
+) -> BTreeMap<Text, WantedGate> {
     let (mut gates, mut wanted) = (BTreeMap::new(), Vec::new());
     for (template, pool) in fleet.snapshot.pools() {
         let (name, state) = (&pool.meta.name, Gate::of(pool));
@@ -166,7 +166,7 @@ pub(super) fn plan(
             continue;
         }
         let holds = holds::of_pool(fleet, cleared, pool);
-        let next = wish(fleet, pool, &holds);
+        let next = wish(fleet, pool, state, &holds);
         let width = if let Gate::Open(width) = next { width } else { 0 };
         // Consolidation would trade good nodes for ones of the change that halted.
         let is_frozen = pool.consolidation == Consolidation::WhenUnderutilized && fleet.is_halted(name);
@@ -180,7 +180,13 @@ pub(super) fn plan(
             let old = gate_record(pool);
             set_for(pool, (width, is_frozen), old.as_ref(), old.as_ref().and_then(|old| old.uid.clone()), fleet.now)
         };
-        gates.extend((next != Gate::Absent && pool.is_editable()).then(|| (name.clone(), state)));
+        let opening = (width > 0).then(|| Opening { version: pool.meta.version, until: fleet.now + OPEN_AT_MOST });
+        let lifting = holds.wanted.iter().filter(|(_, purpose)| purpose.is_none());
+        let lifting = lifting.map(|(node, _)| node.meta.name.clone()).collect();
+        gates.extend(
+            (next != Gate::Absent && pool.is_editable())
+                .then(|| (name.clone(), WantedGate { state, opening, lifting })),
+        );
         writes.extend(write.or_else(|| disown(pool)));
         let due = holds.wanted.iter().filter_map(|(node, purpose)| Some((*purpose, holds::set(node, *purpose)?)));
         let due: Vec<_> = due.collect();

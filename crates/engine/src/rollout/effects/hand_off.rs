@@ -28,10 +28,10 @@ pub(super) fn write(fleet: &Fleet, cleared: &HashSet<Text>, claim: &Claim) -> Op
     }
 }
 
-/// Has the write of a status followed by the hand-offs of the slots that it opens. Not a large one, whose slots only the
+/// Has the write of a status followed by the hand-offs of the slots that it opens. Not a wide rollout's, whose slots only the
 /// watch brings into our view: until it has, a plan would take them back.
-pub(crate) fn after(write: Write, fleet: &Fleet, status: &DriftPolicyStatus) -> Write {
-    if write.is_large() {
+pub(crate) fn follow(write: Write, fleet: &Fleet, status: &DriftPolicyStatus) -> Write {
+    if write.is_wide() {
         return write;
     }
     let new = status.rollout.slots.iter().filter(|slot| slot.started_at == fleet.now && slot.method == Method::Replace);

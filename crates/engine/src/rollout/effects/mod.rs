@@ -17,7 +17,7 @@ use nodedrift_api::{Claim, Text, policy::DriftPolicyStatus};
 use super::{fleet::Fleet, queue::Waits};
 use crate::{
     karpenter::{gate::Gate, handoff::HandOff},
-    observe::Feed,
+    observe::{Feed, WantedGate},
     write::Write,
 };
 
@@ -29,7 +29,7 @@ pub(super) fn writes(
     ledgers: Vec<Write>,
     statuses: &BTreeMap<Text, DriftPolicyStatus>,
     waits: &Waits,
-) -> (Vec<Write>, BTreeMap<Text, Gate>) {
+) -> (Vec<Write>, BTreeMap<Text, WantedGate>) {
     // A halt that a restart would forget must not wait behind all that follows from it.
     let (mut writes, ledgers): (Vec<_>, Vec<_>) = ledgers.into_iter().partition(Write::is_halt);
     let mut on_nodes = Vec::new();

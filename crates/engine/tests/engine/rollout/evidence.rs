@@ -230,6 +230,18 @@ fn an_outage_that_old_nodes_get_over_a_minute_sooner_blames_nobody() {
 }
 
 #[test]
+fn a_workload_that_has_just_recovered_on_old_nodes_delays_the_verdict_and_lets_no_node_go() {
+    let (mut world, mut karpenter) = soaking();
+    let exit = json!({"restartCount": 1, "lastState": {"terminated": {"reason": "Error", "finishedAt": world.now}}});
+    run_on(&mut world, "a-2", &[web(), pod("cart", &json!({"status": {"containerStatuses": [exit]}}))]);
+    run_on(&mut world, "a-4", &[web(), ailing("cart", "CrashLoopBackOff")]);
+    karpenter.run(&mut world, 900);
+    assert!(why(&mut world, "a-2").starts_with("WorkloadsUnhealthy"), "{:#?}", world.events);
+    karpenter.run(&mut world, 300);
+    assert_halts_for(&mut world, &mut karpenter, "crashes on a-4");
+}
+
+#[test]
 fn the_restarts_of_one_container_do_not_make_another_that_waits_crash() {
     let (mut world, mut karpenter) = soaking();
     let starting = pod_in("web", "two-containers", world.now);

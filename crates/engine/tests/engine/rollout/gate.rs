@@ -12,7 +12,7 @@ use nodedrift_engine::{
 use serde_json::{Value, json};
 
 use super::karpenter::{Karpenter, budgets};
-use crate::world::{AKS, World, feed};
+use crate::world::{AKS, POOL, World, feed};
 
 #[test]
 fn without_the_gate_karpenter_is_not_bound_and_the_status_says_so() {
@@ -37,6 +37,52 @@ fn it_lets_through_only_the_chosen_node_even_if_we_die_with_it_open() {
         (karpenter.started.len(), budgets(&world, "a"), held(&world).len()),
         (3, json!([{"nodes": "100"}, entry("0")]), 0)
     );
+}
+
+#[test]
+fn holds_stay_while_a_gate_may_have_opened_unseen() {
+    let (mut world, _) = gated(&json!({}));
+    world.roll();
+    world.late = Some(feed(POOL));
+    roll_past_lag(&mut world);
+    let before = held(&world);
+    assert_eq!((&budgets(&world, "a")[1], before.len()), (&entry("1"), 2));
+
+    world.policy(&json!({"paused": true}));
+    roll_past_lag(&mut world);
+    assert_eq!(held(&world), before);
+    // By then it has shut by itself.
+    world.pass(90);
+    roll_past_lag(&mut world);
+    assert_eq!(held(&world), [""; 0]);
+}
+
+#[test]
+fn a_gate_does_not_open_on_holds_that_may_just_have_been_lifted() {
+    let (mut world, _) = gated(&json!({}));
+    roll_past_lag(&mut world);
+    world.policy(&json!({"paused": true}));
+    world.roll();
+    world.late = Some(Feed::Nodes);
+    roll_past_lag(&mut world);
+    assert_eq!(held(&world), [""; 0]);
+
+    world.policy(&json!({"paused": false}));
+    world.roll();
+    assert_eq!((world.ledger().slots.len(), &budgets(&world, "a")[1]), (1, &entry("0")));
+}
+
+#[test]
+fn a_slot_is_kept_if_its_node_is_seen_to_go_before_its_claim() {
+    let (mut world, mut karpenter) = gated(&json!({}));
+    roll_past_lag(&mut world);
+    world.late = Some(Feed::Claims);
+    karpenter.run(&mut world, 120);
+    assert_eq!(karpenter.started, ["a-1"]);
+
+    world.catch_up();
+    karpenter.run(&mut world, 200);
+    assert_eq!(karpenter.started, ["a-1", "a-2", "a-3"]);
 }
 
 #[test]

@@ -273,7 +273,9 @@ impl Karpenter {
         };
         let down = world.names(&Feed::Claims).iter().filter(|name| pool_of(name) == pool).filter(is_down).count();
         let budgets = budgets(world, pool);
-        let mut active = budgets.as_array().unwrap().iter().filter(|budget| is_active(budget, world.now));
+        let limits_drift =
+            |budget: &&Value| budget["reasons"].as_array().is_none_or(|it| it.contains(&json!("Drifted")));
+        let mut active = budgets.as_array().unwrap().iter().filter(limits_drift).filter(|it| is_active(it, world.now));
         active.all(|budget| down < budget["nodes"].as_str().unwrap().parse().unwrap())
     }
 

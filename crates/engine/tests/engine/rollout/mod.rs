@@ -25,7 +25,7 @@ use std::collections::BTreeMap;
 
 use nodedrift_api::ledger::Ledger;
 use nodedrift_engine::{
-    observe::{Feed, FeedState, Observations, QueryAnswer},
+    observe::{Feed, FeedState, Observations, QueryAnswer, Stage},
     rollout::{self, Plan},
     write::{Purpose, Target, Write},
 };
@@ -77,10 +77,10 @@ impl World {
             };
             let plan = rollout::plan(&self.snapshot, &self.judgements, &observations, now);
             self.turns.clone_from(&plan.turns);
-            self.sightings.keep_only(&plan.gates);
+            self.sightings.planned(&plan.gates);
             let applied: Vec<_> = plan.writes.iter().filter(|write| is_sent(write) && self.apply(write)).collect();
             for write in &applied {
-                self.turns.sent(write);
+                self.turns.reach(Stage::Stored, write);
             }
             if applied.is_empty() && (has_watched || !plan.needs_pods) {
                 self.snapshot.feeds.retain(|feed, _| plan.needs_pods || !Feed::OF_PODS.contains(feed));

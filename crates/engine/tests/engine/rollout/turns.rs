@@ -2,7 +2,7 @@
 
 use nodedrift_api::{ledger::Phase, names};
 use nodedrift_engine::{
-    observe::{Feed, Turn},
+    observe::{Feed, Stage, Turn},
     write::Purpose,
 };
 use serde_json::{Value, json};
@@ -37,7 +37,10 @@ fn backlogged(mut rollout: Value) -> (World, Karpenter) {
 }
 
 fn wait_ten_seconds(world: &mut World) {
-    world.turns.0.insert("prod".into(), Turn::At(world.now + jiff::SignedDuration::from_secs(10)));
+    world
+        .turns
+        .0
+        .insert("prod".into(), Turn { stage: Stage::Stored, next: world.now + jiff::SignedDuration::from_secs(10) });
 }
 
 fn sits_out(world: &mut World) -> bool {
@@ -64,7 +67,7 @@ fn its_requests_its_taints_and_its_status_stand_until_its_turn() {
 }
 
 #[test]
-fn a_turn_lasts_until_the_status_is_sent() {
+fn a_turn_lasts_until_the_status_is_stored() {
     let (mut world, _) = backlogged(json!({}));
     world.pass(10);
     world.roll_while(|write| write.purpose != Purpose::Ledger);
@@ -74,7 +77,7 @@ fn a_turn_lasts_until_the_status_is_sent() {
 }
 
 #[test]
-fn statuses_that_are_not_sent_keep_further_policies_waiting_but_not_for_long() {
+fn statuses_that_are_not_stored_keep_further_policies_waiting_but_not_for_long() {
     let pools = ["a", "b", "c"];
     let (mut world, mut karpenter) = Karpenter::fleet(&pools.map(|pool| (pool, 14)));
     for pool in pools {
@@ -91,13 +94,16 @@ fn statuses_that_are_not_sent_keep_further_policies_waiting_but_not_for_long() {
         let asked = handed_over(&world).into_iter().find(|claim| claim.starts_with(pool)).unwrap();
         karpenter.expire(&mut world, &asked);
     }
-    for (seconds, looked_at) in [(1, &pools[..2]), (10, &pools[..])] {
+    for (seconds, looked_at) in [(1, &pools[..2]), (1, &[]), (10, &pools[..])] {
         world.pass(seconds);
         let plan = world.roll_while(|write| write.purpose != Purpose::Ledger);
         assert_eq!(
             plan.statuses.keys().map(|name| &**name).filter(|name| !name.is_empty()).collect::<Vec<_>>(),
             looked_at
         );
+        for write in &plan.writes {
+            world.turns.reach(Stage::Sent, write);
+        }
     }
 }
 
@@ -164,7 +170,7 @@ fn a_halt_is_written_first_and_its_copy_on_the_pool_does_not_change_with_each_pl
 
 /// Its slots are in our view only once the watch has brought them, and a plan before that would take hand-offs back.
 #[test]
-fn hand_offs_follow_a_small_status_at_once_and_a_large_one_only_in_the_next_plan() {
+fn hand_offs_follow_a_narrow_status_at_once_and_a_wide_one_only_in_the_next_plan() {
     for (at_once, following) in [(12, 12), (80, 0)] {
         let (mut world, _) = drifted(&[("a", 80)], &json!({"maxUnavailable": at_once}));
         let mut most = 0;
@@ -177,7 +183,23 @@ fn hand_offs_follow_a_small_status_at_once_and_a_large_one_only_in_the_next_plan
 }
 
 #[test]
-fn between_two_turns_a_large_status_is_stored_only_for_news() {
+fn a_rollout_of_few_nodes_takes_no_turns_however_many_workloads_they_run() {
+    let (mut world, _) = drifted(&[("a", 4)], &json!({"maxUnavailable": 3}));
+    for node in world.names(&Feed::Nodes) {
+        let pods: Vec<_> = (0..100).map(|at| pod(&format!("web-{node}-{at}"), &json!({}))).collect();
+        run_on(&mut world, &node, &pods);
+    }
+    let mut following = 0;
+    world.roll_while(|write| {
+        following += write.then.len();
+        true
+    });
+    assert!(json!(world.ledger()).to_string().len() > 20_000);
+    assert_eq!((following, world.turns.0.len()), (3, 0));
+}
+
+#[test]
+fn between_two_turns_a_wide_status_is_stored_only_for_news() {
     let (mut world, _) = drifted(&[("a", 80)], &json!({"maxUnavailable": 80}));
     world.roll();
     let phases = |world: &World| world.ledger().slots.iter().map(|slot| slot.phase).collect::<Vec<_>>();

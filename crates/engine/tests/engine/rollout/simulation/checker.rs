@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use jiff::SignedDuration;
 use nodedrift_engine::observe::Feed;
 
-use super::site::{Build, Site};
+use super::site::{Build, POOLS, Site};
 use crate::{
     rollout::karpenter::{has, pool_of},
     world::{POOL, feed},
@@ -18,6 +18,10 @@ pub enum Promise {
     Pace,
     /// Until a node of the new build has run the pool's pods well for the soak, the build gets one node.
     Evidence,
+    /// No node goes beyond a later step until that step's nodes have run well for its soak.
+    Steps,
+    /// Nor until somebody has approved it, since the last edit.
+    Approval,
     /// Nothing starts after a halt or a pause, whatever becomes of the policy.
     Stops,
     /// Once the bad edit is undone, the rollout ends with no `resume`.
@@ -33,28 +37,92 @@ pub fn require(holds: bool, promise: Promise, how: impl Into<String>) -> Verdict
     if holds { Ok(()) } else { Err((promise, how.into())) }
 }
 
+/// The step that follows the canary.
+#[derive(Clone, Copy)]
+pub struct Step {
+    pub percent: usize,
+    pub soak: SignedDuration,
+    pub is_manual: bool,
+}
+
+impl Step {
+    fn nodes(self, of: usize) -> usize {
+        (of * self.percent).div_ceil(100).max(2).min(of)
+    }
+}
+
+/// What one policy has done since the last edit.
+#[derive(Default)]
+struct Course {
+    /// The pools that the edit changed, and how many of their nodes were then in service.
+    pools: BTreeSet<String>,
+    changed: usize,
+    /// With those that an earlier edit left to do.
+    outdated: usize,
+    started: usize,
+    is_approved: bool,
+}
+
 #[derive(Default)]
 pub struct Checker {
     /// By pool.
     pub policies: BTreeMap<&'static str, &'static str>,
     pub max_unavailable: usize,
     pub soak: SignedDuration,
+    pub step: Option<Step>,
     pub paused: BTreeSet<&'static str>,
     /// The policies that have halted since the last edit.
     pub halted: BTreeSet<&'static str>,
     /// How often chance has taken a trial's outcome away, as when a canary is interrupted or gets no pod.
     pub excuses: usize,
-    proven: BTreeSet<(String, Build)>,
+    /// By pool and build, how long each node has been seen to run well.
+    runs: BTreeMap<(String, Build), BTreeMap<String, SignedDuration>>,
     trials: BTreeMap<(String, Build), usize>,
+    /// By policy. A revert takes no steps, and has none.
+    courses: BTreeMap<&'static str, Course>,
 }
 
 impl Checker {
+    /// The policy's steps begin anew, for the nodes of these pools.
+    pub fn begin(&mut self, site: &Site, policy: &'static str, pools: &[&str]) {
+        let mut course = Course::default();
+        for (name, machine) in site.machines.iter().filter(|(name, _)| self.policies[pool_of(name)] == policy) {
+            let (pool, is_leaving) = (pool_of(name), site.karpenter.replacing.contains_key(name));
+            let is_outdated = machine.build != site.builds[pool];
+            course.outdated += usize::from(is_outdated);
+            if pools.contains(&pool) {
+                course.pools.insert(pool.to_owned());
+                course.changed += usize::from(is_outdated && !is_leaving && machine.serves.is_some());
+            }
+        }
+        self.courses.insert(policy, course);
+    }
+
+    /// A policy that has been made anew knows nothing of the steps that it took.
+    pub fn begin_again(&mut self, site: &Site, policy: &'static str) {
+        if let Some(Course { pools, .. }) = self.courses.remove(policy) {
+            self.begin(site, policy, &pools.iter().map(String::as_str).collect::<Vec<_>>());
+        }
+    }
+
+    pub fn approve(&mut self, policy: &'static str) {
+        self.courses.entry(policy).and_modify(|course| course.is_approved = true);
+    }
+
+    pub fn revert(&mut self) {
+        self.halted.clear();
+        self.courses.clear();
+    }
+
     /// Takes note of evidence and of halts.
     pub fn observe(&mut self, site: &Site) -> Verdict {
         for (name, machine) in &site.machines {
             let is_well = site.world.workload.on(name).iter().all(|pod| has(pod, "Ready"));
-            if is_well && machine.serves.is_some_and(|since| site.world.now >= since + self.soak) {
-                self.proven.insert((pool_of(name).to_owned(), machine.build));
+            let runs = self.runs.entry((pool_of(name).to_owned(), machine.build)).or_default();
+            // Nobody can tell a watch that is late from one that has no news.
+            let seems_well = is_well || (site.world.late == Some(Feed::Pods) && runs.contains_key(name));
+            if let Some(since) = machine.serves.filter(|_| seems_well) {
+                runs.insert(name.clone(), site.world.now.duration_since(since));
             }
         }
         let is_any_bad = site.builds.values().any(|build| site.harm(*build).is_some());
@@ -79,9 +147,12 @@ impl Checker {
         let busy = site.karpenter.replacing.keys().filter(|other| self.policies[pool_of(other)] == policy).count();
         require(busy <= self.max_unavailable, Promise::Pace, started(&format!("as one of {busy}")))?;
 
+        if !self.courses.contains_key(policy) {
+            return Ok(());
+        }
         let tried = (pool.to_owned(), site.builds[pool]);
         let has_pods = site.machines.iter().any(|(name, machine)| pool_of(name) == pool && machine.serves.is_some());
-        if has_pods && !self.proven.contains(&tried) {
+        if has_pods && self.soaked(site, pool, self.soak) == 0 {
             let trials = self.trials.entry(tried).or_default();
             *trials += 1;
             require(
@@ -90,6 +161,33 @@ impl Checker {
                 started(&format!("as trial {trials} of its build")),
             )?;
         }
-        Ok(())
+
+        self.check_step(site, claim)
+    }
+
+    fn check_step(&mut self, site: &Site, claim: &str) -> Verdict {
+        let policy = self.policies[pool_of(claim)];
+        let course = self.courses.get_mut(policy).filter(|course| course.pools.contains(pool_of(claim)));
+        let (Some(step), Some(course)) = (self.step, course) else { return Ok(()) };
+        course.started += 1;
+        let course = &self.courses[policy];
+        // Each further pool may send its own canary.
+        if course.started < step.nodes(course.outdated) + course.pools.len() + self.excuses {
+            return Ok(());
+        }
+        let counts = |pool: &&str| {
+            self.policies[pool] == policy && (course.pools.contains(*pool) || course.outdated > course.changed)
+        };
+        let soaked: usize = POOLS.into_iter().filter(counts).map(|pool| self.soaked(site, pool, step.soak)).sum();
+        let how =
+            format!("{claim} started as node {} of {}, when {soaked} had soaked", course.started, course.outdated);
+        require(soaked + self.excuses >= step.nodes(course.changed), Promise::Steps, &how)?;
+        require(course.is_approved || !step.is_manual, Promise::Approval, how)
+    }
+
+    /// How many nodes of what the pool launches now have run well for so long.
+    fn soaked(&self, site: &Site, pool: &str, soak: SignedDuration) -> usize {
+        let runs = self.runs.get(&(pool.to_owned(), site.builds[pool]));
+        runs.into_iter().flat_map(BTreeMap::values).filter(|run| **run >= soak).count()
     }
 }

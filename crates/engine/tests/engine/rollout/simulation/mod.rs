@@ -8,18 +8,20 @@ use std::collections::BTreeMap;
 
 use fastrand::Rng;
 use jiff::SignedDuration;
+use nodedrift_api::decode;
 use nodedrift_engine::{
-    observe::{Feed, Turn},
+    commands::promotion,
+    observe::{Feed, Policy},
     rollout::{
         Plan,
         effects::stops::{Stop, lift_kept},
     },
-    write::{EventReason, Purpose, Write},
+    write::{EventReason, Op, Purpose, Write},
 };
 use serde_json::{Value, json};
 
 use self::{
-    checker::{Checker, Promise, Verdict, require},
+    checker::{Checker, Promise, Step, Verdict, require},
     site::{Build, POOLS, Site},
 };
 use super::karpenter::{Karpenter, Replacement, pool_of, remove};
@@ -33,6 +35,8 @@ use crate::{
 enum Fault {
     TakesTooMany,
     SkipsTheSoak,
+    SkipsALaterSoak,
+    AsksNobody,
     ForgetsStops,
     NeverTurnsBack,
     ImaginesCrashes,
@@ -59,6 +63,21 @@ fn is_wide(seed: u64) -> bool {
     seed % 10 == 9
 }
 
+/// What the operator asked for, unless a fault changes it on the way.
+fn rollout(asked: &Checker, fault: Option<Fault>) -> Value {
+    let soak =
+        |soak: SignedDuration, skipping| format!("{}s", if fault == Some(skipping) { 0 } else { soak.as_secs() });
+    let first = soak(asked.soak, Fault::SkipsTheSoak);
+    let most = asked.max_unavailable + usize::from(fault == Some(Fault::TakesTooMany));
+    let Some(Step { percent, soak: later, is_manual }) = asked.step else {
+        return json!({"maxUnavailable": most, "canary": {"soak": first}});
+    };
+    let approval = if is_manual && fault != Some(Fault::AsksNobody) { "Manual" } else { "Automatic" };
+    let later =
+        json!({"nodes": format!("{percent}%"), "soak": soak(later, Fault::SkipsALaterSoak), "approval": approval});
+    json!({"maxUnavailable": most, "steps": [{"nodes": 1, "soak": first}, later]})
+}
+
 impl History {
     fn new(seed: u64, fault: Option<Fault>) -> Self {
         let mut rng = Rng::with_seed(seed);
@@ -74,13 +93,10 @@ impl History {
         site.world.skew = SignedDuration::from_secs([0, 0, -15, 15][rng.usize(..4)]);
         (site.is_shared, site.eviction) = (rng.bool(), rng.bool().then_some("IfHealthyBudget"));
 
-        let soak =
-            if fault == Some(Fault::SkipsTheSoak) { "0s".to_owned() } else { format!("{}s", checker.soak.as_secs()) };
-        let most = checker.max_unavailable + usize::from(fault == Some(Fault::TakesTooMany));
-        let mut rollout = json!({"maxUnavailable": most, "steps": [{"nodes": 1, "soak": soak}, {"nodes": "60%"}]});
-        if rng.bool() || is_wide(seed) {
-            rollout = json!({"maxUnavailable": most, "canary": {"soak": soak}});
-        }
+        checker.step =
+            (rng.bool() && !is_wide(seed)).then(|| Step { percent: 50, soak: checker.soak * 3, is_manual: rng.bool() });
+
+        let rollout = rollout(&checker, fault);
         let mut specs = BTreeMap::from([("prod", json!({"action": "Remediate", "rollout": rollout}))]);
         if rng.bool() {
             let selector = json!({"matchLabels": {"karpenter.sh/nodepool": "b"}});
@@ -137,10 +153,9 @@ impl History {
         let Plan { waits, statuses, .. } = site.world.roll_while(is_sent);
         self.sat_out += site.world.turns.0.keys().filter(|policy| !statuses.contains_key(policy)).count();
         // As if other wide rollouts had their turns first, for longer than one round.
-        for turn in site.world.turns.0.values_mut() {
-            if matches!(turn, Turn::At(at) if *at < site.world.now + site.world.skew + SignedDuration::from_secs(1)) {
-                *turn = Turn::At(site.world.now + site.world.skew + SignedDuration::from_secs(25));
-            }
+        let now = site.world.clock();
+        for turn in site.world.turns.0.values_mut().filter(|turn| turn.next < now + SignedDuration::from_secs(1)) {
+            turn.next = now + SignedDuration::from_secs(25);
         }
         if waits.values().any(|wait| wait.remedy.as_ref().is_some_and(|it| it.starts_with("kubectl patch pdb"))) {
             site.eviction = Some("AlwaysAllow");
@@ -214,6 +229,8 @@ impl History {
         if POOLS.iter().all(|pool| staying.iter().filter(|it| *it == pool).count() > self.checker.max_unavailable)
             || (site.is_shared && staying.len() > self.checker.max_unavailable * self.specs.len())
         {
+            // A canary whose turn comes meanwhile cannot be blamed.
+            self.checker.excuses += 1;
             for (name, machine) in site.machines.iter_mut().filter(|(_, it)| it.serves.is_some()) {
                 let minutes = if is_old(name, machine.build) { 2 } else { 3 };
                 machine.outage = Some(site.world.now + SignedDuration::from_mins(minutes));
@@ -231,6 +248,21 @@ impl History {
         }
     }
 
+    /// Runs `nodedrift promote` on each policy, whether or not it waits for that.
+    fn promote(&mut self) {
+        for name in self.specs.keys().copied().collect::<Vec<_>>() {
+            let world = &mut self.site.world;
+            let policy = Policy::read(&decode(&world.get(Feed::Policies, name).to_string()).unwrap());
+            if let Ok((Write { op: Op::Merge(patch), .. }, _)) =
+                promotion::approve(&policy, "admin".to_owned(), world.now)
+            {
+                world.merge(Feed::Policies, name, &json!(patch));
+                self.checker.approve(name);
+                self.note(format!("{name} is promoted"));
+            }
+        }
+    }
+
     /// Edits the class, a pool or both. Returns the number of the edit.
     fn edit(&mut self) -> u32 {
         self.site.settle();
@@ -241,10 +273,11 @@ impl History {
             build.1 = if what == 3 || (what > 0 && *pool == "a") { edit } else { build.1 };
         }
         self.note(format!("edit to {builds:?}"));
+        let pools: Vec<_> = POOLS.into_iter().filter(|pool| builds[pool] != self.site.builds[pool]).collect();
         self.site.apply(builds);
+        self.specs.keys().for_each(|policy| self.checker.begin(&self.site, policy, &pools));
         // A launch in the very second of an edit, with a restart after it, is rightly Unknown for good.
         self.site.world.pass(1);
-        (self.checker.excuses, self.interruptions) = (usize::from(self.site.next_is_idle), 2);
         edit
     }
 
@@ -260,6 +293,12 @@ impl History {
                 self.disturb();
             } else if !self.checker.paused.is_empty() {
                 self.set_pause(None);
+            }
+            if self.rng.u8(..8) == 0 {
+                self.promote();
+            }
+            if self.checker.paused.contains("prod") && self.rng.u8(..6) == 0 {
+                self.meddle("prod")?;
             }
             self.turn()?;
             if is_there(self) {
@@ -277,7 +316,9 @@ impl History {
     fn good_round(&mut self) -> Verdict {
         self.edit();
         if self.rng.u8(..3) == 0 {
-            (0..self.rng.usize(..10)).try_for_each(|_| self.turn())?;
+            let end = self.turns + self.rng.usize(..30);
+            self.until(|history| history.turns > end)?;
+            self.site.world.catch_up();
             self.edit();
         }
         require(self.until(Self::is_done)?, Promise::GoodChangeEnds, "it never ends")
@@ -293,29 +334,34 @@ impl History {
         self.site.bad.insert(edit, harms[self.rng.usize(..harms.len())]);
         self.note(format!("it is bad: {:?}", self.site.bad[&edit]));
         self.until(|history| !history.checker.halted.is_empty() || history.is_done())?;
-        self.site.world.catch_up();
-        self.turn()?;
-        self.meddle()?;
+        if let Some(&policy) = self.checker.halted.first() {
+            self.meddle(policy)?;
+        }
 
         self.note("the edit is undone");
         self.site.apply(before);
         self.site.world.pass(1);
-        self.checker.halted.clear();
+        self.checker.revert();
         require(self.until(Self::is_done)?, Promise::RevertEnds, "it never ends")
     }
 
-    /// What people do to a halted policy, until Git puts it back.
-    fn meddle(&mut self) -> Verdict {
-        let Some(&policy) = self.checker.halted.first().filter(|_| self.specs.len() == 1) else { return Ok(()) };
+    /// What people do to a policy that has stopped, until Git puts it back.
+    fn meddle(&mut self, policy: &'static str) -> Verdict {
+        self.site.world.catch_up();
+        self.turn()?;
         let meddling = self.rng.u8(..3);
-        self.note(format!("meddling {meddling}"));
+        self.note(format!("meddling {meddling} with {policy}"));
+        let (world, typo) = (&mut self.site.world, json!({"matchLabels": {"typo": "x"}}));
         match meddling {
-            0 => self.site.world.policy(&json!({"selector": {"matchLabels": {"typo": "x"}}})),
-            1 => self.site.world.delete(Feed::Policies, policy),
-            _ => self.site.world.start(),
+            0 => world.update(Feed::Policies, policy, |policy| policy["spec"]["selector"] = typo),
+            1 => world.delete(Feed::Policies, policy),
+            _ => world.start(),
         }
         (0..4).try_for_each(|_| self.turn())?;
         self.sync_policies();
+        if meddling < 2 {
+            self.checker.begin_again(&self.site, policy);
+        }
         (0..4).try_for_each(|_| self.turn())
     }
 
@@ -323,7 +369,13 @@ impl History {
         self.turn()?;
         self.site.world.pass(600);
         self.turn()?;
-        (0..2).try_for_each(|_| if self.rng.bool() { self.good_round() } else { self.bad_round() })
+        (0..2).try_for_each(|_| {
+            let lately = Some(self.site.world.now - SignedDuration::from_mins(10));
+            let had_outage = self.site.machines.values().any(|machine| machine.outage > lately);
+            (self.checker.excuses, self.interruptions) =
+                (usize::from(self.site.next_is_idle) + usize::from(had_outage), 2);
+            if self.rng.bool() { self.good_round() } else { self.bad_round() }
+        })
     }
 }
 
@@ -351,6 +403,8 @@ fn the_checker_finds_a_planted_fault_for_each_promise() {
     for (fault, promise) in [
         (Fault::TakesTooMany, Promise::Pace),
         (Fault::SkipsTheSoak, Promise::Evidence),
+        (Fault::SkipsALaterSoak, Promise::Steps),
+        (Fault::AsksNobody, Promise::Approval),
         (Fault::ForgetsStops, Promise::Stops),
         (Fault::NeverTurnsBack, Promise::RevertEnds),
         (Fault::ImaginesCrashes, Promise::GoodChangeEnds),
