@@ -168,7 +168,7 @@ impl Planning {
             Activity::Waiting => ((took * 50).min(second), second * 5),
             Activity::InProgress => ((took * 50).min(second * 3 / 2), second),
         };
-        // Plans take at most a fifth of the time. The last second's unused share lets a few follow each other at once.
+        // Plans get about a fifth of the time. The last second's unused share lets a few follow each other at once.
         let unused_since = self.rested_for_news.max(now.checked_sub(second).unwrap_or(now));
         (self.rested, self.rested_for_news) = (now + rest, (unused_since + took * 5).min(now + rest.min(second)));
         (self.due, self.head_start) = (now + rest.max(period), HEAD_START * claims);

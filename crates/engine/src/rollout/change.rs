@@ -13,7 +13,7 @@ use nodedrift_api::{
     ledger::{Culprit, Ledger, PoolRecord, Undone},
     names,
     policy::Action,
-    progress::{Outcome, Progress},
+    progress::{Outcome, Progress, WatchedWorkload},
 };
 
 use super::{
@@ -22,7 +22,7 @@ use super::{
 };
 use crate::{
     decide::{
-        Check, Finding, Status, Template,
+        Check, Finding, Template,
         checks::image::{self, Next},
     },
     observe::{ClassState, Comparison, HaltReason, Policy},
@@ -211,13 +211,16 @@ fn difference(fleet: &Fleet, policy: &Policy, pool: &str, from: Build, to: Build
     Difference { pool: pool.to_owned(), from, to, fields }
 }
 
+/// A build names an image by its ID, or by its version in a gallery.
+fn has_image(build: &Build, id: &str) -> bool {
+    build.images.iter().any(|it| it.eq_ignore_ascii_case(id) || id.rsplit('/').next() == Some(it))
+}
+
 /// Whether a launch gives what the pool ran before the change, and the nodes that the change made are seen to differ.
 pub(super) fn is_undone(fleet: &Fleet, policy: Option<&Policy>, change: &Change) -> bool {
     let Difference { pool, from, to, .. } = &change.what;
     let Some(Aim { build: now, .. }) = aim(fleet, policy, pool) else { return false };
-    let is_offered = |image: &String| {
-        now.images.iter().any(|it| it.eq_ignore_ascii_case(image) || image.rsplit('/').next() == Some(it))
-    };
+    let is_offered = |image: &String| has_image(&now, image);
     let gives = |build: &Build| {
         let compared = compare(fleet, policy, pool, build);
         compared.iter().all(|(class, comparison)| {
@@ -227,22 +230,22 @@ pub(super) fn is_undone(fleet: &Fleet, policy: Option<&Policy>, change: &Change)
             comparison.as_ref().is_some_and(|it| it.doubt.is_none() && it.edits.iter().all(|edit| is_pin(&edit.path)))
         }) && build.kubernetes_version == now.kubernetes_version
     };
+    let is_from_undoing = |claim: &Claim| {
+        let runs = revisions_of(fleet, claim).map(Option::unwrap_or_default);
+        let has_spec = |build: &Build| (&runs[0], &runs[1]) == (&build.node_class, &build.node_pool);
+        (has_spec(&now) && !has_spec(to)) || (has_image(from, &claim.image_id) && !has_image(to, &claim.image_id))
+    };
     let is_new = |claim: &&&Claim| {
         claim.meta.created > change.claims.newest_at_start && claim.is_launched() && !claim.is_leaving()
     };
-    let mut new = fleet.claims_in(pool).iter().filter(is_new);
-    // It may have been launched since the change was undone.
-    let is_sound = |claim: &&Claim| {
-        fleet.judgement(claim).is_some_and(|it| it.verdict.status() == Status::InSync && it.unsure.is_empty())
-            && change.bad.iter().all(|bad| *bad != *claim.meta.name)
-    };
+    let mut new = fleet.claims_in(pool).iter().filter(is_new).filter(|claim| !is_from_undoing(claim)).peekable();
     // What a revert came from is the change that halted.
     change.direction == Direction::Forward
         && gives(from)
         // The old nodes may run several images, and a pin brings back one.
         && (from.images.is_empty() || from.images.iter().any(is_offered))
         && !(gives(to) && to.images.iter().all(is_offered))
-        && (new.clone().all(is_sound) || new.any(|claim| fleet.is_drifted(claim)))
+        && (new.peek().is_none() || new.any(|claim| fleet.is_drifted(claim)))
 }
 
 /// Takes up a halt that the ledger has lost, or that a policy which is gone has left on one of this one's pools.
@@ -280,7 +283,9 @@ pub(super) fn settle_halt(run: &mut Run) {
         (change.blocked, change.lost) = (BTreeMap::new(), 0);
     }
     // Whoever resumes accepts the workloads as they are.
-    run.ledger.workloads.retain(|_, watched| watched.trouble.is_none());
+    for watched in run.ledger.workloads.values_mut().filter(|watched| watched.trouble.is_some()) {
+        *watched = WatchedWorkload { unwell: 1, ..WatchedWorkload::default() };
+    }
     if run.ledger.halt.is_some() {
         run.ledger.undone.iter_mut().for_each(|undone| undone.goals.clear());
         run.lift(Outcome::InProgress);

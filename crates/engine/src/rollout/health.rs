@@ -121,9 +121,7 @@ impl<'r> Sides<'r> {
         let changes: Vec<Vec<Vec<_>>> = fleet.scopes.iter().map(of_scope).collect();
         let new: HashSet<_> = changes.iter().flatten().flatten().map(|new| &new.node.meta.name).collect();
         let stored = fleet.scopes.iter().flat_map(|scope| &scope.stored.changes);
-        let pools = fleet.snapshot.pools().filter_map(|(_, pool)| fleet.group(&pool.meta.name));
-        let kept = pools.flat_map(|pool| &pool.kept).filter_map(|kept| kept.change.as_ref());
-        let bad = stored.clone().chain(kept).flat_map(|change| &change.bad).filter_map(|bad| fleet.snapshot.claim(bad));
+        let bad = stored.clone().flat_map(|change| &change.bad).filter_map(|bad| fleet.snapshot.claim(bad));
         let starting = stored.flat_map(|change| fleet.claims_in(&change.what.pool)).filter(|it| is_starting(it));
         let neither = bad
             .chain(starting.copied())
@@ -204,7 +202,7 @@ impl<'r> Judge<'r> {
             return pod.is_daemon().then(|| State::Doubtful(symptom.describe(pod)));
         }
         let old = self.old_side(&name, workload);
-        let (is_shared, is_broken) = (old.is_unwell(), old.is_broken());
+        let (is_shared, has_recovered) = (old.is_unwell(), old.has_recovered());
         let was_well = match watched {
             _ if old.well.contains(revision_of(pod)) => true,
             Some(watched) => watched.ready > 0 && watched.revision == revision_of(pod),
@@ -219,8 +217,8 @@ impl<'r> Judge<'r> {
         }
         let what = symptom.describe(pod);
         match ledger.workloads.get_mut(&name).filter(|watched| watched.excused_until > Some(now)) {
-            // To wait for one that we have never seen well could take for ever.
-            Some(watched) if watched.ready == 0 && is_broken => return None,
+            // It was broken before, or still is on old nodes with no sign that it was ever well, so a wait might never end.
+            Some(watched) if watched.ready == 0 && (watched.unwell > 0 || !has_recovered) => return None,
             Some(watched) => {
                 watched.trouble.get_or_insert_with(|| clip(&what, 400));
                 return Some(State::Troubled(what));

@@ -142,13 +142,18 @@ impl<'r> OldSide<'r> {
         side
     }
 
-    pub fn is_broken(&self) -> bool {
-        self.well.is_empty() || self.unwell > self.recovered
+    pub fn is_unwell(&self) -> bool {
+        self.are_many(self.unwell)
+    }
+
+    /// Whether it is well now, whatever it was a short while ago.
+    pub fn has_recovered(&self) -> bool {
+        !self.well.is_empty() && !self.are_many(self.unwell - self.recovered)
     }
 
     /// One in ten, since a large workload always has some pod that is unwell.
-    pub fn is_unwell(&self) -> bool {
-        self.unwell > 0 && self.unwell * 10 >= self.pods
+    fn are_many(&self, pods: usize) -> bool {
+        pods > 0 && pods * 10 >= self.pods
     }
 }
 

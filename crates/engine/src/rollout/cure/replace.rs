@@ -148,11 +148,9 @@ impl Cure for Replace {
         if is_slow_to_forget(fleet.snapshot, claim) {
             return Err(Some("Karpenter still calls it drifted, though the hand-off was taken back".to_owned()));
         }
-        // It may have been replaced after all, and the watch of claims be late.
-        let Some(node) = fleet.snapshot.node_of(claim) else { return Err(Some("its Node is gone".to_owned())) };
         let is_exposed = pool_of(fleet, claim).is_some_and(|pool| matches!(Gate::of(pool), Gate::Open(_)))
             && is_wanted_by_karpenter(claim)
-            && Hold::of(node) == Hold::None;
+            && fleet.snapshot.node_of(claim).is_some_and(|node| Hold::of(node) == Hold::None);
         if is_exposed || HandOff::of(claim).is_recorded() { Err(refused(fleet, claim)) } else { Ok(()) }
     }
 

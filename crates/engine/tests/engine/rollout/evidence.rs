@@ -6,7 +6,7 @@ use nodedrift_engine::observe::Feed;
 use serde_json::{Value, json};
 
 use super::{
-    fleets::{edited, governed, run_on, state, why},
+    fleets::{edited, governed, resume, run_on, state, why},
     karpenter::{Karpenter, remove},
 };
 use crate::{
@@ -229,16 +229,33 @@ fn an_outage_that_old_nodes_get_over_a_minute_sooner_blames_nobody() {
     assert_completes(&mut world, &mut karpenter);
 }
 
-#[test]
-fn a_workload_that_has_just_recovered_on_old_nodes_delays_the_verdict_and_lets_no_node_go() {
+/// The canary's `cart` crashes. Of its twenty pods on old nodes, two have just been restarted, and one always crashes.
+fn waiting_for_calm() -> (World, Karpenter) {
     let (mut world, mut karpenter) = soaking();
     let exit = json!({"restartCount": 1, "lastState": {"terminated": {"reason": "Error", "finishedAt": world.now}}});
-    run_on(&mut world, "a-2", &[web(), pod("cart", &json!({"status": {"containerStatuses": [exit]}}))]);
+    let mut old = vec![pod("cart", &json!({})); 17];
+    old.extend(vec![pod("cart", &json!({"status": {"containerStatuses": [exit]}})); 2]);
+    old.extend([ailing("cart", "CrashLoopBackOff"), web()]);
+    run_on(&mut world, "a-2", &old);
     run_on(&mut world, "a-4", &[web(), ailing("cart", "CrashLoopBackOff")]);
-    karpenter.run(&mut world, 900);
-    assert!(why(&mut world, "a-2").starts_with("WorkloadsUnhealthy"), "{:#?}", world.events);
     karpenter.run(&mut world, 300);
+    assert!(why(&mut world, "a-3").starts_with("WorkloadsUnhealthy"), "{:#?}", world.events);
+    (world, karpenter)
+}
+
+#[test]
+fn a_workload_that_has_just_recovered_on_old_nodes_delays_the_verdict_and_lets_no_node_go() {
+    let (mut world, mut karpenter) = waiting_for_calm();
+    karpenter.run(&mut world, 900);
     assert_halts_for(&mut world, &mut karpenter, "crashes on a-4");
+}
+
+#[test]
+fn resume_accepts_that_workload_too() {
+    let (mut world, mut karpenter) = waiting_for_calm();
+    resume(&mut world, "prod");
+    karpenter.run(&mut world, 60);
+    assert!(why(&mut world, "a-3").starts_with("Canary"), "{:#?}", world.events);
 }
 
 #[test]

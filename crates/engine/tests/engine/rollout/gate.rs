@@ -86,6 +86,19 @@ fn a_slot_is_kept_if_its_node_is_seen_to_go_before_its_claim() {
 }
 
 #[test]
+fn but_not_for_ever_if_the_claim_stays() {
+    let (mut world, _) = gated(&json!({}));
+    roll_past_lag(&mut world);
+    world.delete(Feed::Nodes, "a-1");
+    for (seconds, claim) in [(60, "a-1"), (1_800, "a-2")] {
+        world.roll();
+        world.pass(seconds);
+        world.roll();
+        assert_eq!(world.ledger().slots[0].claim, claim);
+    }
+}
+
+#[test]
 fn a_forgotten_cordon_is_lifted_before_the_many_holds_are_placed() {
     let (mut world, _) = gated(&json!({}));
     world.roll();

@@ -67,7 +67,7 @@ fn its_requests_its_taints_and_its_status_stand_until_its_turn() {
 }
 
 #[test]
-fn a_turn_lasts_until_the_status_is_stored() {
+fn a_turn_lasts_until_the_status_is_sent() {
     let (mut world, _) = backlogged(json!({}));
     world.pass(10);
     world.roll_while(|write| write.purpose != Purpose::Ledger);
