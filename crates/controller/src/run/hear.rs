@@ -5,7 +5,7 @@ use nodedrift_api::{Claim, ClassRef, GroupKind};
 use nodedrift_cluster::{Object, Touched, Update, feed_of, is_left_to_watch};
 use nodedrift_engine::{
     karpenter::gate::Gate,
-    observe::{Feed, FeedState, Stage, timeline::Generation},
+    observe::{Delivery, Feed, FeedState, timeline::Generation},
     rollout::effects::gate,
     write::{Op, Purpose, Target, Write},
 };
@@ -161,7 +161,7 @@ impl Controller {
                 self.record_event(&write.target, uid.as_ref(), write.purpose, event);
             }
         }
-        self.observations.turns.reach(if answer.is_some() { Stage::Stored } else { Stage::Due }, &write);
+        self.observations.turns.reach(if answer.is_some() { Delivery::Stored } else { Delivery::Due }, &write);
         if let (Target::Claim(name), Purpose::Condition | Purpose::Contest | Purpose::Stamp) =
             (&write.target, write.purpose)
         {

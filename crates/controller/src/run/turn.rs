@@ -8,7 +8,7 @@ use nodedrift_api::Text;
 use nodedrift_cluster::Touched;
 use nodedrift_engine::{
     act::conditions::DriftedOwner,
-    observe::{Feed, Stage},
+    observe::{Delivery, Feed},
     write::{Event, EventReason, Purpose, Target, Write},
 };
 use tokio::time::Instant;
@@ -139,7 +139,7 @@ impl Controller {
             };
             if let Some(write) = self.planning.writes.pop_front_if(goes_next) {
                 if self.writer.admits(&write) {
-                    self.observations.turns.reach(Stage::Sent, &write);
+                    self.observations.turns.reach(Delivery::Sent, &write);
                     self.writer.send(write, leadership);
                     self.next_source = Source::Claims;
                 } else {

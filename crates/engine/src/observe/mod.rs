@@ -23,7 +23,7 @@ pub use config_map::{ControllerConfigMap, REPAIR_IS_OFF, Settings};
 pub(crate) use config_map::{HOST_ROLLOUT, SERVER_VERSION, SETTINGS};
 pub use feed::{Feed, FeedState, SeenBy};
 pub(crate) use halt::HaltReason;
-pub use observations::{Observations, Observer, Stage, Turn, Turns};
+pub use observations::{Delivery, Observations, Observer, Turn, Turns};
 pub use policy::Policy;
 pub use queries::{Ask, QueryAnswer, Reply};
 pub use sightings::{Opening, Sightings, WantedGate};

@@ -26,13 +26,14 @@ pub struct Turns(pub BTreeMap<Text, Turn>);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Turn {
-    pub stage: Stage,
+    pub delivery: Delivery,
+    /// When its next turn comes.
     pub next: Timestamp,
 }
 
 /// How far the status of a policy's last turn has got.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Stage {
+pub enum Delivery {
     /// It keeps its turn, since a write may be dropped from the queue, or fail.
     Due,
     Sent,
@@ -40,11 +41,11 @@ pub enum Stage {
 }
 
 impl Turns {
-    pub fn reach(&mut self, stage: Stage, write: &Write) {
+    pub fn reach(&mut self, delivery: Delivery, write: &Write) {
         if let (Purpose::Ledger, Target::Policy(name)) = (write.purpose, &write.target)
             && let Some(turn) = self.0.get_mut(name)
         {
-            turn.stage = stage;
+            turn.delivery = delivery;
         }
     }
 }

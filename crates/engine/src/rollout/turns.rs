@@ -16,7 +16,7 @@ use super::{
     wait::WaitReason,
 };
 use crate::{
-    observe::{Stage, Turn, Turns},
+    observe::{Delivery, Turn, Turns},
     write::{EventReason, Width, Write},
 };
 
@@ -51,13 +51,13 @@ impl Place {
     pub fn of(fleet: &Fleet, scope: &Scope, given: &Turns, may_sit_out: bool) -> Self {
         let before = &fleet.observations.turns.0;
         let turns = given.0.iter().chain(before.iter().filter(|(policy, _)| !given.0.contains_key(policy)));
-        let is_crowded = turns.filter(|(_, turn)| turn.stage != Stage::Stored).count() >= AT_ONCE;
-        let awaited = before.get(&scope.policy.meta.name).copied().filter(|turn| match turn.stage {
-            Stage::Due => false,
-            Stage::Stored if !is_crowded => fleet.now < turn.next,
-            Stage::Stored | Stage::Sent => fleet.now < turn.next + PATIENCE,
+        let is_crowded = turns.filter(|(_, turn)| turn.delivery != Delivery::Stored).count() >= AT_ONCE;
+        let awaited = before.get(&scope.policy.meta.name).copied().filter(|turn| match turn.delivery {
+            Delivery::Due => false,
+            Delivery::Stored if !is_crowded => fleet.now < turn.next,
+            Delivery::Stored | Delivery::Sent => fleet.now < turn.next + PATIENCE,
         });
-        let waiting = before.values().filter(|turn| turn.stage != Stage::Due);
+        let waiting = before.values().filter(|turn| turn.delivery != Delivery::Due);
         let last = given.0.values().chain(waiting).map(|turn| turn.next).fold(fleet.now, Timestamp::max);
         let length = PER_BYTE * i32::try_from(size::of(&scope.stored)).unwrap_or(i32::MAX);
         Self { awaited, next: (last + length).min(fleet.now + LONGEST), may_sit_out }
@@ -75,13 +75,13 @@ impl Place {
         stored: &DriftPolicyStatus,
         next: &DriftPolicyStatus,
     ) -> (Option<Turn>, Option<Write>) {
-        let turn = |stage| Turn { stage, next: self.next };
+        let turn = |delivery| Turn { delivery, next: self.next };
         match (self.awaited, write) {
             // With a turn to wait for, it could sit out the next plan, and forget a halt that is yet to be stored.
             (_, write) if next.rollout.halt != stored.rollout.halt => (None, write),
             (Some(turn), write) => (Some(turn), write.filter(|write| !can_wait(write, stored, next))),
-            (None, None) => (self.may_sit_out.then_some(turn(Stage::Stored)), None),
-            (None, Some(write)) => ((self.may_sit_out || write.is_wide()).then_some(turn(Stage::Due)), Some(write)),
+            (None, None) => (self.may_sit_out.then_some(turn(Delivery::Stored)), None),
+            (None, Some(write)) => ((self.may_sit_out || write.is_wide()).then_some(turn(Delivery::Due)), Some(write)),
         }
     }
 }

@@ -86,7 +86,7 @@ fn a_slot_is_kept_if_its_node_is_seen_to_go_before_its_claim() {
 }
 
 #[test]
-fn but_not_for_ever_if_the_claim_stays() {
+fn a_slot_is_freed_at_its_timeout_if_its_claim_outlives_its_node() {
     let (mut world, _) = gated(&json!({}));
     roll_past_lag(&mut world);
     world.delete(Feed::Nodes, "a-1");

@@ -25,7 +25,7 @@ use std::collections::BTreeMap;
 
 use nodedrift_api::ledger::Ledger;
 use nodedrift_engine::{
-    observe::{Feed, FeedState, Observations, QueryAnswer, Stage},
+    observe::{Delivery, Feed, FeedState, Observations, QueryAnswer},
     rollout::{self, Plan},
     write::{Purpose, Target, Write},
 };
@@ -80,7 +80,7 @@ impl World {
             self.sightings.planned(&plan.gates);
             let applied: Vec<_> = plan.writes.iter().filter(|write| is_sent(write) && self.apply(write)).collect();
             for write in &applied {
-                self.turns.reach(Stage::Stored, write);
+                self.turns.reach(Delivery::Stored, write);
             }
             if applied.is_empty() && (has_watched || !plan.needs_pods) {
                 self.snapshot.feeds.retain(|feed, _| plan.needs_pods || !Feed::OF_PODS.contains(feed));

@@ -2,7 +2,7 @@
 
 use nodedrift_api::{ledger::Phase, names};
 use nodedrift_engine::{
-    observe::{Feed, Stage, Turn},
+    observe::{Delivery, Feed, Turn},
     write::Purpose,
 };
 use serde_json::{Value, json};
@@ -37,10 +37,10 @@ fn backlogged(mut rollout: Value) -> (World, Karpenter) {
 }
 
 fn wait_ten_seconds(world: &mut World) {
-    world
-        .turns
-        .0
-        .insert("prod".into(), Turn { stage: Stage::Stored, next: world.now + jiff::SignedDuration::from_secs(10) });
+    world.turns.0.insert(
+        "prod".into(),
+        Turn { delivery: Delivery::Stored, next: world.now + jiff::SignedDuration::from_secs(10) },
+    );
 }
 
 fn sits_out(world: &mut World) -> bool {
@@ -102,7 +102,7 @@ fn statuses_that_are_not_stored_keep_further_policies_waiting_but_not_for_long()
             looked_at
         );
         for write in &plan.writes {
-            world.turns.reach(Stage::Sent, write);
+            world.turns.reach(Delivery::Sent, write);
         }
     }
 }
