@@ -159,6 +159,12 @@ fn revisions_of(fleet: &Fleet, claim: &Claim) -> [Option<String>; 2] {
     })
 }
 
+/// Whether the claim runs the build's revisions of its class and its pool.
+fn runs_spec(fleet: &Fleet, claim: &Claim, build: &Build) -> bool {
+    let [node_class, node_pool] = revisions_of(fleet, claim).map(Option::unwrap_or_default);
+    node_class == build.node_class && node_pool == build.node_pool
+}
+
 /// What most of these nodes run. Where they do not differ from `to`, it says what `to` says.
 fn run_by(fleet: &Fleet, policy: &Policy, claims: &[&Claim], to: &Build) -> Option<Build> {
     let (snapshot, mut counts) = (fleet.snapshot, BTreeMap::<_, usize>::new());
@@ -194,10 +200,7 @@ pub(super) fn begin(fleet: &Fleet, scope: &Scope, pool: &str, earlier: Option<&C
     let from = run_by(fleet, policy, &old, &to).or_else(|| Some(earlier?.what.from.clone()))?;
     // Of the nodes that there are already, only an edit tells which were launched from `to`.
     let is_edit = earlier.is_none() && (&from.node_class, &from.node_pool) != (&to.node_class, &to.node_pool);
-    let is_from_to = |claim: &Claim| {
-        let runs = revisions_of(fleet, claim).map(Option::unwrap_or_default);
-        is_edit && !fleet.is_drifted(claim) && (&runs[0], &runs[1]) == (&to.node_class, &to.node_pool)
-    };
+    let is_from_to = |claim: &Claim| is_edit && !fleet.is_drifted(claim) && runs_spec(fleet, claim, &to);
     let before = fleet.claims_in(pool).iter().filter(|claim| !is_from_to(claim));
     let newest_at_start = before.map(|claim| claim.meta.created).max().unwrap_or_default();
     let claims = PoolRecord { newest_at_start, ..earlier.map(|earlier| earlier.claims.clone()).unwrap_or_default() };
@@ -231,9 +234,8 @@ pub(super) fn is_undone(fleet: &Fleet, policy: Option<&Policy>, change: &Change)
         }) && build.kubernetes_version == now.kubernetes_version
     };
     let is_from_undoing = |claim: &Claim| {
-        let runs = revisions_of(fleet, claim).map(Option::unwrap_or_default);
-        let has_spec = |build: &Build| (&runs[0], &runs[1]) == (&build.node_class, &build.node_pool);
-        (has_spec(&now) && !has_spec(to)) || (has_image(from, &claim.image_id) && !has_image(to, &claim.image_id))
+        (runs_spec(fleet, claim, &now) && !runs_spec(fleet, claim, to))
+            || (has_image(from, &claim.image_id) && !has_image(to, &claim.image_id))
     };
     let is_new = |claim: &&&Claim| {
         claim.meta.created > change.claims.newest_at_start && claim.is_launched() && !claim.is_leaving()

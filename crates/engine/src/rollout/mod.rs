@@ -126,7 +126,7 @@ pub fn plan(snapshot: &Snapshot, judgements: &Judgements, observations: &Observa
 /// Adds what one policy is to store. Returns the UIDs of its claims that may start.
 fn plan_policy(plan: &mut Plan, fleet: &Fleet, sides: &Sides, position: usize) -> HashSet<Text> {
     let scope = &fleet.scopes[position];
-    let Policy { meta, spec, status: stored, .. } = scope.policy;
+    let Policy { meta, spec, .. } = scope.policy;
     let name = || meta.name.clone();
     for query in &spec.rollout.health.queries {
         let ask = plan.queries.entry(query.query.clone()).or_insert(scope.ask);
@@ -148,7 +148,7 @@ fn plan_policy(plan: &mut Plan, fleet: &Fleet, sides: &Sides, position: usize) -
         || !run.ledger.slots.is_empty()
         || (!run.ledger.changes.is_empty() && waits.values().any(|wait| !wait.reason.is_hopeless()));
     let (mut status, write) = status::summarize(run, &waits);
-    let (turn, write) = place.pace(write, stored, &status);
+    let (turn, write) = place.pace(fleet, scope, write, &status);
     plan.turns.0.extend(turn.map(|turn| (name(), turn)));
     plan.writes.extend(write.map(|write| effects::hand_off::follow(write, fleet, &status)));
     status.rollout.workloads.retain(|_, workload| workload.trouble.is_some());

@@ -92,13 +92,7 @@ fn transition(run: &Run, slot: &Slot, health: &Health, cleared: &HashSet<Text>) 
             cure.requested(fleet, run.scope.policy, slot, claim, is_overdue)
         }
         (Phase::Requested, Some(_), ..) => Move::Enter(Phase::Withdrawn),
-        // It may have been replaced after all, and the watch of claims be late.
-        (Phase::Withdrawn, Some(claim), ..)
-            if slot.method == Method::Replace && fleet.snapshot.node_of(claim).is_none() && !is_overdue =>
-        {
-            Move::Linger(Some("its Node is gone".to_owned()))
-        }
-        (Phase::Withdrawn, Some(claim), ..) => match cure.is_withdrawn(fleet, claim) {
+        (Phase::Withdrawn, Some(claim), ..) => match cure.is_withdrawn(fleet, claim, is_overdue) {
             Ok(()) if fleet.now >= slot.since + ECHO => Move::Release,
             other => Move::Linger(other.err().flatten()),
         },

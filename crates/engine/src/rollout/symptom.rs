@@ -136,8 +136,10 @@ impl<'r> OldSide<'r> {
                 }
             };
             (side.pods, side.unwell) = (side.pods + 1, side.unwell + usize::from(is_unwell));
-            side.recovered += usize::from(is_unwell && is_well(pod, now));
-            side.well.extend(is_well(pod, now).then(|| revision_of(pod)));
+            if is_well(pod, now) {
+                side.recovered += usize::from(is_unwell);
+                side.well.insert(revision_of(pod));
+            }
         }
         side
     }

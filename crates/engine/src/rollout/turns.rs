@@ -41,8 +41,8 @@ pub(super) fn width(nodes: usize, bytes: usize) -> Width {
 pub(super) struct Place {
     /// The turn that it waits for, unless it has its turn now.
     awaited: Option<Turn>,
-    /// If it has, its next: after all those that wait for theirs.
-    next: Timestamp,
+    /// If it has, its next comes after this, the last of those that others wait for.
+    last: Timestamp,
     may_sit_out: bool,
 }
 
@@ -59,8 +59,7 @@ impl Place {
         });
         let waiting = before.values().filter(|turn| turn.delivery != Delivery::Due);
         let last = given.0.values().chain(waiting).map(|turn| turn.next).fold(fleet.now, Timestamp::max);
-        let length = PER_BYTE * i32::try_from(size::of(&scope.stored)).unwrap_or(i32::MAX);
-        Self { awaited, next: (last + length).min(fleet.now + LONGEST), may_sit_out }
+        Self { awaited, last, may_sit_out }
     }
 
     /// The turn until which it sits plans out.
@@ -71,17 +70,22 @@ impl Place {
     /// Its turn after this plan, if it is wide, and the write of its next status, unless that waits for the turn.
     pub fn pace(
         &self,
+        fleet: &Fleet,
+        scope: &Scope,
         write: Option<Write>,
-        stored: &DriftPolicyStatus,
         next: &DriftPolicyStatus,
     ) -> (Option<Turn>, Option<Write>) {
-        let turn = |delivery| Turn { delivery, next: self.next };
+        let stored = &scope.policy.status;
+        let turn = |delivery| {
+            let length = PER_BYTE * i32::try_from(size::of(&scope.stored)).unwrap_or(i32::MAX);
+            Turn { delivery, next: (self.last + length).min(fleet.now + LONGEST) }
+        };
         match (self.awaited, write) {
             // With a turn to wait for, it could sit out the next plan, and forget a halt that is yet to be stored.
             (_, write) if next.rollout.halt != stored.rollout.halt => (None, write),
             (Some(turn), write) => (Some(turn), write.filter(|write| !can_wait(write, stored, next))),
-            (None, None) => (self.may_sit_out.then_some(turn(Delivery::Stored)), None),
-            (None, Some(write)) => ((self.may_sit_out || write.is_wide()).then_some(turn(Delivery::Due)), Some(write)),
+            (None, None) => (self.may_sit_out.then(|| turn(Delivery::Stored)), None),
+            (None, Some(write)) => ((self.may_sit_out || write.is_wide()).then(|| turn(Delivery::Due)), Some(write)),
         }
     }
 }

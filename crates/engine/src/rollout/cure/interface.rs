@@ -67,7 +67,7 @@ pub(crate) trait Cure {
     fn working(&self, fleet: &Fleet, scope: &Scope, slot: &Slot, is_overdue: bool) -> Move;
 
     /// Whether nothing is left of a request that was taken back.
-    fn is_withdrawn(&self, fleet: &Fleet, claim: &Claim) -> Result<(), Option<String>>;
+    fn is_withdrawn(&self, fleet: &Fleet, claim: &Claim, is_overdue: bool) -> Result<(), Option<String>>;
 
     /// The replacement, or the repaired host.
     fn successor<'a>(&self, fleet: &Fleet<'a>, slot: &Slot) -> Option<&'a Claim>;

@@ -105,7 +105,7 @@ impl Cure for Repair {
         }
     }
 
-    fn is_withdrawn(&self, fleet: &Fleet, claim: &Claim) -> Result<(), Option<String>> {
+    fn is_withdrawn(&self, fleet: &Fleet, claim: &Claim, _: bool) -> Result<(), Option<String>> {
         // A sick host keeps its cordon and its record, and not its slot.
         let node = fleet.snapshot.node_of(claim);
         let is_asked = node.is_some_and(|node| node.annotation(names::REPAIR_REQUEST).is_some());

@@ -144,13 +144,18 @@ impl Cure for Replace {
         }
     }
 
-    fn is_withdrawn(&self, fleet: &Fleet, claim: &Claim) -> Result<(), Option<String>> {
+    fn is_withdrawn(&self, fleet: &Fleet, claim: &Claim, is_overdue: bool) -> Result<(), Option<String>> {
+        let node = fleet.snapshot.node_of(claim);
+        // It may have been replaced after all, and the watch of claims be late.
+        if node.is_none() && !is_overdue {
+            return Err(Some("its Node is gone".to_owned()));
+        }
         if is_slow_to_forget(fleet.snapshot, claim) {
             return Err(Some("Karpenter still calls it drifted, though the hand-off was taken back".to_owned()));
         }
         let is_exposed = pool_of(fleet, claim).is_some_and(|pool| matches!(Gate::of(pool), Gate::Open(_)))
             && is_wanted_by_karpenter(claim)
-            && fleet.snapshot.node_of(claim).is_some_and(|node| Hold::of(node) == Hold::None);
+            && node.is_some_and(|node| Hold::of(node) == Hold::None);
         if is_exposed || HandOff::of(claim).is_recorded() { Err(refused(fleet, claim)) } else { Ok(()) }
     }
 
