@@ -1243,6 +1243,9 @@ spec:
                     additionalProperties:
                       description: A workload that ran on a node of this rollout.
                       properties:
+                        accepted:
+                          description: Somebody has resumed the rollout in spite of it, so it is not waited for.
+                          type: boolean
                         claims:
                           description: The claims in progress that ran it.
                           items:

@@ -78,6 +78,9 @@ pub struct WatchedWorkload {
     /// It has been unwell on old nodes too, so no new node is blamed for it until then.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub excused_until: Option<Timestamp>,
+    /// Somebody has resumed the rollout in spite of it, so it is not waited for.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub accepted: bool,
     /// When the last of them ended.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub released: Option<Timestamp>,

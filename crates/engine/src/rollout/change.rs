@@ -286,7 +286,7 @@ pub(super) fn settle_halt(run: &mut Run) {
     }
     // Whoever resumes accepts the workloads as they are.
     for watched in run.ledger.workloads.values_mut().filter(|watched| watched.trouble.is_some()) {
-        *watched = WatchedWorkload { unwell: 1, ..WatchedWorkload::default() };
+        *watched = WatchedWorkload { accepted: true, ..WatchedWorkload::default() };
     }
     if run.ledger.halt.is_some() {
         run.ledger.undone.iter_mut().for_each(|undone| undone.goals.clear());

@@ -144,11 +144,29 @@ impl<'r> Sides<'r> {
         workload.pods.iter().filter(|pod| !pod.meta.deleting && !self.neither.contains(place_of(pod)))
     }
 
-    /// How many of its pods are not Ready, and how many have something worse.
     fn count(&self, workload: &Workload, now: Timestamp) -> (usize, usize) {
-        let pods = self.pods(workload).filter(|pod| pod.is_active());
-        (pods.clone().filter(|pod| pod.ready_since.is_none()).count(), pods.filter(|pod| is_ailing(pod, now)).count())
+        count(self.pods(workload), now)
     }
+
+    /// What later counts are held against. A young pod on a new node may yet prove to be the change's doing, so it is
+    /// counted only as far as some rollout had found the workload unwell before.
+    fn baseline(&self, Run { fleet, scope, .. }: &Run, name: &str, workload: &Workload) -> (usize, usize) {
+        let is_settled = |pod: &&Arc<Pod>| {
+            let judged = pod.started.unwrap_or(pod.meta.created) + scope.policy.workload_timeout;
+            !self.new.contains(place_of(pod)) || fleet.now >= judged
+        };
+        let known = fleet.scopes.iter().filter_map(|scope| scope.stored.workloads.get(name));
+        let settled = count(self.pods(workload).filter(is_settled), fleet.now);
+        let most = known.fold(settled, |(unwell, crashing), it| (unwell.max(it.unwell), crashing.max(it.crashing)));
+        let (unwell, crashing) = self.count(workload, fleet.now);
+        (unwell.min(most.0), crashing.min(most.1))
+    }
+}
+
+/// How many of the pods are not Ready, and how many have something worse.
+fn count<'p>(pods: impl Iterator<Item = &'p Arc<Pod>> + Clone, now: Timestamp) -> (usize, usize) {
+    let pods = pods.filter(|pod| pod.is_active());
+    (pods.clone().filter(|pod| pod.ready_since.is_none()).count(), pods.filter(|pod| is_ailing(pod, now)).count())
 }
 
 struct Judge<'r> {
@@ -218,6 +236,7 @@ impl<'r> Judge<'r> {
         let what = symptom.describe(pod);
         match ledger.workloads.get_mut(&name).filter(|watched| watched.excused_until > Some(now)) {
             // It was broken before, or still is on old nodes with no sign that it was ever well, so a wait might never end.
+            Some(watched) if watched.accepted => return None,
             Some(watched) if watched.ready == 0 && (watched.unwell > 0 || !has_recovered) => return None,
             Some(watched) => {
                 watched.trouble.get_or_insert_with(|| clip(&what, 400));
@@ -256,6 +275,7 @@ impl<'r> Judge<'r> {
             _ if pod.is_daemon() => {
                 watched.excused.iter().any(|claim| new.slot.is_none_or(|slot| slot.claim == *claim))
             }
+            Symptom::Unready if watched.accepted => true,
             Symptom::Unready => watched.unwell > 0 && self.sides.count(workload, self.now).0 <= watched.unwell,
             Symptom::Failed | Symptom::Relapsed => false,
             Symptom::KilledOnce | Symptom::Crashing => self.sides.count(workload, self.now).1 <= watched.crashing,
@@ -352,13 +372,17 @@ pub(super) fn watch(run: &mut Run, sides: &Sides, slot: &Slot) -> usize {
         let (ready, (unwell, crashing)) = if pod.is_daemon() {
             (usize::from(is_sound), (0, 0))
         } else {
-            (workload.ready + usize::from(slot.rescue && pod.ready_since.is_none()), sides.count(workload, now))
+            (
+                workload.ready + usize::from(slot.rescue && pod.ready_since.is_none()),
+                sides.baseline(run, &name, workload),
+            )
         };
         bytes += size::of_text(&slot.claim)
             + if run.ledger.workloads.contains_key(&name) { 0 } else { size::of_workload(&name) };
         let watched = run.ledger.workloads.entry(name).or_default();
         if watched.claims.is_empty() && (watched.ready == 0 || unwell <= watched.unwell) {
             (watched.ready, watched.unwell, watched.crashing) = (ready, unwell, crashing);
+            watched.accepted = false;
             revision_of(pod).clone_into(&mut watched.revision);
         }
         watched.claims.push(slot.claim.clone());

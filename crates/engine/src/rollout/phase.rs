@@ -74,7 +74,7 @@ impl<'r, 'a> Run<'r, 'a> {
         self.ledger.halt = None;
         self.ledger.failed.clear();
         self.ledger.cured.clear();
-        self.ledger.workloads.retain(|_, watched| !watched.claims.is_empty());
+        self.ledger.workloads.retain(|_, watched| !watched.claims.is_empty() || watched.accepted);
     }
 
     /// That of the rollout which is under way, once it has started a node or halted.

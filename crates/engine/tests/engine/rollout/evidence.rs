@@ -259,6 +259,18 @@ fn resume_accepts_that_workload_too() {
 }
 
 #[test]
+fn the_resume_that_lifts_a_halt_accepts_it_as_well() {
+    let (mut world, mut karpenter) = waiting_for_calm();
+    let other = karpenter.launch(&mut world, "a", "0");
+    run_on(&mut world, &other, &[ailing("web", "CrashLoopBackOff")]);
+    assert_halts_for(&mut world, &mut karpenter, "ReplicaSet/web crashes on a-5");
+    remove(&mut world, &other);
+    resume(&mut world, "prod");
+    karpenter.run(&mut world, 60);
+    assert_eq!(why(&mut world, "a-3").split(':').next(), Some("Canary"));
+}
+
+#[test]
 fn the_restarts_of_one_container_do_not_make_another_that_waits_crash() {
     let (mut world, mut karpenter) = soaking();
     let starting = pod_in("web", "two-containers", world.now);
@@ -355,6 +367,33 @@ fn a_condition_that_the_canary_boots_with_does_not_excuse_itself() {
         karpenter.run(&mut world, 10);
     }
     assert_halts_for(&mut world, &mut karpenter, "Node a-6 has DiskPressure=True");
+}
+
+#[test]
+fn a_pod_that_ails_on_another_rollouts_new_node_excuses_none_on_this_ones() {
+    for container in [json!({"state": {"waiting": {"reason": "CrashLoopBackOff"}}, "restartCount": 4}), json!({})] {
+        let (mut world, mut karpenter) = governed(&[("a", 3), ("b", 3)], &json!({}));
+        let selector = json!({"matchLabels": {"karpenter.sh/nodepool": "b"}});
+        let spec = json!({"action": "Remediate", "selector": selector, "priority": -1, "paused": true});
+        world.policy(&json!({"selector": {"matchLabels": {"karpenter.sh/nodepool": "a"}}, "paused": true}));
+        world.update(Feed::Policies, "other", |policy| policy["spec"] = spec);
+        for pool in ["a", "b"] {
+            Karpenter::edit_pool(&mut world, pool, 1);
+        }
+        karpenter.run(&mut world, 10);
+        let unwell = |now| {
+            pod("web", &json!({"status": {"startTime": now, "conditions": [], "containerStatuses": [container]}}))
+        };
+        let scale_up = karpenter.launch(&mut world, "b", "0");
+        karpenter.run(&mut world, 10);
+        // The other node fails once this rollout's canary has begun.
+        let (first, second) = (unwell(world.now), unwell(world.now + SignedDuration::from_secs(30)));
+        run_on(&mut world, &scale_up, &[first]);
+        run_on(&mut world, "a-8", &[pod("cart", &json!({})), second]);
+        world.policy(&json!({"paused": false}));
+        karpenter.run(&mut world, 700);
+        assert_halts_for(&mut world, &mut karpenter, "ReplicaSet/web");
+    }
 }
 
 #[test]
