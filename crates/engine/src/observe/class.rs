@@ -320,7 +320,10 @@ impl ClassHistory {
         }
         let changed = self.current.as_ref().is_none_or(|old| old.differs(&current) || old.schema != current.schema);
         self.current = Some(current);
-        self.reset();
+        // Each move of a gate is a new generation of the same template.
+        if changed || seen_by == SeenBy::List {
+            self.reset();
+        }
         changed
     }
 

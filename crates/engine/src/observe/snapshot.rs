@@ -389,9 +389,11 @@ impl Snapshot {
         }
         history.is_sealed &= history.timeline.revisions.contains_key(history.timeline.name_now(&revision.name));
         let revision = stored.revision.insert(history.timeline.shared(revision)).clone();
-        history.timeline.adopt(revision, &stored.epochs());
-        history.reset();
+        let is_news = history.timeline.adopt(revision, &stored.epochs());
         let is_new = self.revisions.insert(stored.meta.name.clone(), stored).is_none();
+        if is_new || is_news || sight.is_some() {
+            history.reset();
+        }
         let is_read_again =
             sight.is_some_and(|sight| self.put_class(&class.group_kind(), &sight, SeenBy::List, noticed));
         (is_new || is_read_again).then_some(class)

@@ -147,10 +147,10 @@ impl Timeline {
         self.open = false;
     }
 
-    /// Takes in what a stored revision knows and this process does not.
-    pub(crate) fn adopt(&mut self, revision: Arc<Revision>, epochs: &[Epoch]) {
+    /// Takes in what a stored revision knows and this process does not. Returns whether that was a further epoch.
+    pub(crate) fn adopt(&mut self, revision: Arc<Revision>, epochs: &[Epoch]) -> bool {
         if self.renamed.contains_key(&revision.name) {
-            return;
+            return false;
         }
         // Whoever stored an epoch saw the spec before it, and so knew better who began it.
         for ours in self.epochs.iter_mut().filter(|ours| ours.revision == revision.name) {
@@ -159,7 +159,7 @@ impl Timeline {
                 ours.by.clone_from(&stored.by);
             }
         }
-        let current = self.current().cloned();
+        let (current, before) = (self.current().cloned(), self.epochs.len());
         for stored in epochs {
             let known = |ours: &Epoch| {
                 ours.uid == stored.uid
@@ -179,7 +179,9 @@ impl Timeline {
         if let Some(at) = current.and_then(|current| self.epochs.iter().position(|epoch| *epoch == current)) {
             self.epochs[at..].rotate_left(1);
         }
+        let has_grown = self.epochs.len() > before;
         self.trim();
+        has_grown
     }
 
     pub(crate) fn forget(&mut self, revision: &Text) {
