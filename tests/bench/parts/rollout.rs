@@ -31,13 +31,17 @@ struct Gap {
     policy: String,
     next: String,
     took: Duration,
+    /// Until Karpenter could start on it, which under the gate takes two more writes.
+    until_start: Duration,
 }
 
 fn gaps(bench: &Bench, since: Instant) -> Vec<Gap> {
     let mut gaps = Vec::new();
     for (policy, it) in bench.world.replacements.lock().iter().filter(|(policy, _)| is_serial(policy)) {
-        for (done, (at, next)) in it.done.iter().zip(&it.handed_over[1..]).filter(|(done, _)| **done > since) {
-            gaps.push(Gap { policy: policy.clone(), next: next.clone(), took: at.saturating_duration_since(*done) });
+        let next = it.handed_over.iter().zip(&it.started).skip(1);
+        for (done, ((at, next), start)) in it.done.iter().zip(next).filter(|(done, _)| **done > since) {
+            let [took, until_start] = [at, start].map(|then| then.saturating_duration_since(*done));
+            gaps.push(Gap { policy: policy.clone(), next: next.clone(), took, until_start });
         }
     }
     gaps
@@ -55,6 +59,8 @@ fn show_gaps(bench: &Bench, when: &str, gaps: &[Gap]) {
     let whole: Vec<_> = gaps.iter().map(|gap| gap.took).collect();
     row(&format!("A node is done, until the next is handed over: {when}"), spread(&whole));
     row("That, less the API server's time for the two writes", spread(&rest.collect::<Vec<_>>()));
+    let starts: Vec<_> = gaps.iter().map(|gap| gap.until_start).collect();
+    row("A node is done, until no gate and no hold keeps the next", spread(&starts));
 }
 
 /// In each of a few policies, crashes a pod on a node that is done. Times until the controller has seen that, and until the

@@ -86,15 +86,16 @@ impl World {
         if !self.heeds_gates.load(Ordering::Relaxed) {
             return true;
         }
-        let pool = self.api.get(paths::POOLS, &self.shape.home(seat).pool).await;
+        let (pool, node) = (self.shape.home(seat).pool, self.name(seat));
+        let (pool, node) = tokio::join!(self.api.get(paths::POOLS, &pool), self.api.get(paths::NODES, &node));
         let mut budgets = pool["spec"]["disruption"]["budgets"].as_array().into_iter().flatten();
         !budgets.any(|budget| *budget == json!({"nodes": "0", "reasons": ["Drifted"]}))
-            && self.api.get(paths::NODES, &self.name(seat)).await["metadata"]["annotations"][DO_NOT_DISRUPT].is_null()
+            && node["metadata"]["annotations"][DO_NOT_DISRUPT].is_null()
     }
 
     async fn insist(self: Arc<Self>, seat: usize) {
         while self.clone().cure(seat).await.is_err() {
-            sleep(Duration::from_secs(1)).await;
+            sleep(Duration::from_millis(50)).await;
         }
     }
 
@@ -103,9 +104,11 @@ impl World {
         if !self.may_take(seat).await {
             return Err(seat);
         }
+        let team = self.shape.home(seat).team;
+        self.replacements.lock().entry(team.clone()).or_default().started.push(Instant::now());
         self.clone().replace(seat, "Drifted").await;
         let mut replacements = self.replacements.lock();
-        let replacements = replacements.entry(self.shape.home(seat).team).or_default();
+        let replacements = replacements.entry(team).or_default();
         replacements.done.push(Instant::now());
         replacements.last_seat = Some(seat);
         Ok(())

@@ -38,6 +38,8 @@ pub struct World {
 #[derive(Clone, Default)]
 pub struct Replacements {
     pub handed_over: Vec<(Instant, String)>,
+    /// When Karpenter found that no gate and no hold stood in the way.
+    pub started: Vec<Instant>,
     pub done: Vec<Instant>,
     pub last_seat: Option<usize>,
 }
