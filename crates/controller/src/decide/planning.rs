@@ -12,7 +12,7 @@ use nodedrift_engine::{
     decide::Judgements,
     observe::{Feed, Observations, Snapshot},
     rollout::{self, Plan, WaitReason},
-    write::{Purpose, Write},
+    write::{Purpose, Target, Write},
 };
 use tokio::time::Instant;
 
@@ -42,6 +42,8 @@ pub(crate) struct Planning {
     is_outdated: bool,
     /// The claims in progress, of the rollouts that take no turns. The next node starts when one of them is gone.
     in_progress: HashSet<Text>,
+    /// The policies among those whose next status opens a slot. Under a gate, its node starts only with one more plan.
+    opening: HashSet<Target>,
     /// As [`Plan::well`].
     well: HashSet<Text>,
     due: Instant,
@@ -61,6 +63,7 @@ impl Planning {
             overtaken: false,
             is_outdated: false,
             in_progress: HashSet::default(),
+            opening: HashSet::default(),
             well: HashSet::default(),
             due: now,
             rested: now,
@@ -92,6 +95,9 @@ impl Planning {
         self.writes.retain(|write| write.target != stored.target || write.purpose != Purpose::Ledger);
         if !self.is_outdated {
             stored.then.drain(..).for_each(|write| self.writes.push_front(write));
+        }
+        if self.opening.remove(&stored.target) {
+            self.hurry();
         }
     }
 
@@ -137,8 +143,11 @@ impl Planning {
 
         self.well = std::mem::take(&mut plan.well);
         let narrow = plan.statuses.iter().filter(|(policy, _)| !plan.turns.0.contains_key(policy));
-        self.in_progress =
-            narrow.flat_map(|(_, it)| &it.rollout.slots).map(|slot| slot.claim.as_str().into()).collect();
+        let slots = narrow.flat_map(|(policy, it)| it.rollout.slots.iter().map(move |slot| (policy, slot)));
+        self.in_progress = slots.clone().map(|(_, slot)| slot.claim.as_str().into()).collect();
+        let opened =
+            slots.filter(|(_, slot)| slot.started_at == now && plan.gates.contains_key(&slot.pool.as_str().into()));
+        self.opening = opened.map(|(policy, _)| Target::Policy(policy.clone())).collect();
 
         // Timeouts, soaks and windows pass with no event to tell of it.
         let in_progress = upkeep.lingering

@@ -140,6 +140,7 @@ impl Controller {
             if let Some(write) = self.planning.writes.pop_front_if(goes_next) {
                 if self.writer.admits(&write) {
                     self.observations.turns.reach(Delivery::Sent, &write);
+                    self.observations.sightings.sent(&write, Timestamp::now());
                     self.writer.send(write, leadership);
                     self.next_source = Source::Claims;
                 } else {

@@ -11,6 +11,9 @@ pub(crate) const SHUT: &str = "0";
 /// The shut entry, as a user would put it in a manifest.
 pub(crate) const DECLARATION: &str = r#"{nodes: "0", reasons: [Drifted]}"#;
 
+/// How far ahead an open gate's deadline may be.
+pub(crate) const OPEN_AT_MOST: SignedDuration = SignedDuration::from_secs(90);
+
 /// How long after another writer removed the gate we expect it to do so again.
 const CONTESTED_FOR: SignedDuration = SignedDuration::from_hours(24);
 

@@ -26,6 +26,6 @@ pub(crate) use halt::HaltReason;
 pub use observations::{Delivery, Observations, Observer, Turn, Turns};
 pub use policy::Policy;
 pub use queries::{Ask, QueryAnswer, Reply};
-pub use sightings::{Opening, Sightings, WantedGate};
+pub use sightings::Sightings;
 pub use snapshot::Snapshot;
 pub use stops::Stops;

@@ -303,6 +303,11 @@ impl<'a> Fleet<'a> {
         self.observations.observer == Observer::Command
     }
 
+    /// Whether its rollout was wide in the last plan.
+    pub fn takes_turns(&self, scope: &Scope) -> bool {
+        self.observations.turns.0.contains_key(&scope.policy.meta.name)
+    }
+
     pub fn judgement(&self, claim: &Claim) -> Option<&'a Judgement> {
         if claim.meta.deleting { None } else { self.judgements.get(&claim.meta.name) }
     }

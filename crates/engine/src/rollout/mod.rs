@@ -46,7 +46,8 @@ pub use self::{
 };
 use crate::{
     decide::Judgements,
-    observe::{Ask, ControllerConfigMap, Feed, Observations, Policy, Snapshot, Turns, WantedGate},
+    karpenter::gate::Gate,
+    observe::{Ask, ControllerConfigMap, Feed, Observations, Policy, Snapshot, Turns},
     write::Write,
 };
 
@@ -67,8 +68,8 @@ pub struct Plan {
     pub needs_pods: bool,
     /// By their text.
     pub queries: BTreeMap<String, Ask>,
-    /// By pool.
-    pub gates: BTreeMap<Text, WantedGate>,
+    /// The pools that should have a gate, and what they have now.
+    pub gates: BTreeMap<Text, Gate>,
     /// The rollouts' new Nodes on which no pod ails. Once one does, the next plan is urgent.
     pub well: HashSet<Text>,
     /// For the next plan's observations.

@@ -94,6 +94,8 @@ pub struct Write {
     pub events: Vec<Event>,
     /// What the next plan would ask for once this has succeeded. These need not wait for it.
     pub then: Vec<Write>,
+    /// If it opens a gate or lifts a hold, the version of the object that it is conditional on.
+    pub releases: Option<u64>,
 }
 
 impl Write {
@@ -107,7 +109,7 @@ impl Write {
     }
 
     pub fn new(purpose: Purpose, target: Target, op: Op) -> Self {
-        Self { purpose, target, op, events: Vec::new(), then: Vec::new() }
+        Self { purpose, target, op, events: Vec::new(), then: Vec::new(), releases: None }
     }
 
     pub fn merge(purpose: Purpose, target: Target, on: &Meta, patch: MergePatch) -> Self {

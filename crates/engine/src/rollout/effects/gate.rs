@@ -2,9 +2,9 @@
 //! Karpenter takes it as shut again. So if we die, the holds keep the Nodes that there are, and the deadline keeps
 //! those that come later.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, hash::BuildHasher, time::Duration};
 
-use foldhash::HashSet;
+use foldhash::{HashSet, quality::FixedState};
 use jiff::{SignedDuration, Timestamp};
 use nodedrift_api::{Claim, Text, names};
 use serde_json::json;
@@ -14,20 +14,38 @@ use crate::{
     karpenter::{
         Consolidation, Pool,
         budget::Budget,
-        gate::{DECLARATION, Gate, GateRecord, SHUT, gate_record, is_restored, position},
+        gate::{DECLARATION, Gate, GateRecord, OPEN_AT_MOST, SHUT, gate_record, is_restored, position},
         handoff::HandOff,
     },
-    observe::{Feed, Opening, WantedGate},
+    observe::Feed,
     rollout::fleet::Fleet,
     value::{MissingReason, to_text},
     write::{Event, EventReason, MergePatch, Op, Purpose, SpecPatch, Target, Write, remove, replace, test},
 };
 
-/// A deadline is a whole minute, so this puts it 30 to 90 seconds ahead, and moves it once a minute.
-const OPEN_AT_MOST: SignedDuration = SignedDuration::from_secs(90);
+/// Over how many seconds of each minute the pools move their deadlines. Hundreds at once would hold up every other write.
+const STAGGER: u64 = 20;
 
-/// More than the writes to Nodes that one further node of a rollout needs.
+/// More than the holds that one further node of a rollout needs.
 const FEW: usize = 5;
+
+/// The writes to pools and their Nodes.
+#[derive(Default)]
+pub(super) struct Gates {
+    /// The pools that should have a gate, and what they have now.
+    pub states: BTreeMap<Text, Gate>,
+    pub urgent: Vec<Write>,
+    /// These let through further nodes of wide rollouts.
+    pub of_wide: Vec<Write>,
+    /// There may be thousands of these.
+    pub holds: Vec<Write>,
+}
+
+/// It is a whole minute, so it lies 10 to 90 seconds ahead, and moves once a minute.
+fn deadline(pool: &Pool, now: Timestamp) -> Budget {
+    let later = FixedState::default().hash_one(&*pool.meta.name) % STAGGER;
+    Budget::deadline(now + OPEN_AT_MOST - Duration::from_secs(later))
+}
 
 /// Sets the gate's entry, making it if need be. A width of 0 shuts it. `None` if it is as wanted, or cannot be had.
 pub fn set(pool: &Pool, width: usize, now: Timestamp) -> Option<Write> {
@@ -66,7 +84,7 @@ fn set_for(
         removed => removed,
     };
     let new = GateRecord { nodes: nodes.clone(), declared, lookalikes, uid, removed };
-    let deadline = (width > 0).then(|| Budget::deadline(now + OPEN_AT_MOST));
+    let deadline = (width > 0).then(|| deadline(pool, now));
     if budgets == pool.budgets && deadline == pool.deadline && is_frozen == pool.is_frozen && old == Some(&new) {
         return None;
     }
@@ -76,7 +94,8 @@ fn set_for(
             format!("another writer removed the gate; add {DECLARATION} to the budgets in your manifest"),
         )
     });
-    Some(write(pool, budgets, (deadline, is_frozen), Some(&new)).with_events(restored))
+    let write = write(pool, budgets, (deadline, is_frozen), Some(&new)).with_events(restored);
+    Some(Write { releases: (width > 0).then_some(pool.meta.version), ..write })
 }
 
 /// Shuts an open gate, even if our view of the pool's other fields is stale.
@@ -152,20 +171,14 @@ fn wish(fleet: &Fleet, pool: &Pool, state: Gate, holds: &Holds) -> Gate {
     }
 }
 
-/// Returns the pools that should have a gate.
-pub(super) fn plan(
-    fleet: &Fleet,
-    cleared: &HashSet<Text>,
-    writes: &mut Vec<Write>,
-    on_nodes: &mut Vec<Write>,
-) -> BTreeMap<Text, WantedGate> {
-    let (mut gates, mut wanted) = (BTreeMap::new(), Vec::new());
+pub(super) fn plan(fleet: &Fleet, cleared: &HashSet<Text>) -> Gates {
+    let (mut gates, mut on_nodes) = (Gates::default(), Vec::new());
     for (template, pool) in fleet.snapshot.pools() {
         let (name, state) = (&pool.meta.name, Gate::of(pool));
         if template.defect.as_ref().is_some_and(|defect| defect.reason != MissingReason::KeyUnavailable) {
             continue;
         }
-        let holds = holds::of_pool(fleet, cleared, pool);
+        let mut holds = holds::of_pool(fleet, cleared, pool);
         let next = wish(fleet, pool, state, &holds);
         let width = if let Gate::Open(width) = next { width } else { 0 };
         // Consolidation would trade good nodes for ones of the change that halted.
@@ -180,24 +193,22 @@ pub(super) fn plan(
             let old = gate_record(pool);
             set_for(pool, (width, is_frozen), old.as_ref(), old.as_ref().and_then(|old| old.uid.clone()), fleet.now)
         };
-        let opening = (width > 0).then(|| Opening { version: pool.meta.version, until: fleet.now + OPEN_AT_MOST });
-        let lifting = holds.wanted.iter().filter(|(_, purpose)| purpose.is_none());
-        let lifting = lifting.map(|(node, _)| node.meta.name.clone()).collect();
-        gates.extend(
-            (next != Gate::Absent && pool.is_editable())
-                .then(|| (name.clone(), WantedGate { state, opening, lifting })),
-        );
-        writes.extend(write.or_else(|| disown(pool)));
-        let due = holds.wanted.iter().filter_map(|(node, purpose)| Some((*purpose, holds::set(node, *purpose)?)));
-        let due: Vec<_> = due.collect();
-        let is_bulk = due.len() > FEW;
-        wanted.extend(due.into_iter().map(|(purpose, write)| ((is_bulk, purpose.is_none(), purpose), write)));
+        gates.states.extend((next != Gate::Absent && pool.is_editable()).then(|| (name.clone(), state)));
+        let is_wide = width > 0 && state.is_in_place() && fleet.gate_keepers(name).any(|it| fleet.takes_turns(it));
+        let queue = if is_wide { &mut gates.of_wide } else { &mut gates.urgent };
+        queue.extend(write.or_else(|| disown(pool)));
+        if width > 0 {
+            // A node's start also waits for its own hold to go.
+            queue.append(&mut holds.lifted);
+        }
+        holds.placed.append(&mut holds.lifted);
+        let is_bulk = holds.placed.len() > FEW;
+        on_nodes.extend(holds.placed.into_iter().map(|write| (is_bulk, write)));
     }
     // A pool that needs few writes does not wait for the thousands of others. Then drifted Nodes are held first, and a
     // canary is protected before the holds around it go.
-    wanted.sort_by_key(|(rank, _)| *rank);
-    on_nodes.extend(wanted.into_iter().map(|(_, write)| write));
-    gates
+    on_nodes.sort_by_key(|(is_bulk, write)| (*is_bulk, write.releases.is_some(), write.purpose));
+    Gates { holds: on_nodes.into_iter().map(|(_, write)| write).collect(), ..gates }
 }
 
 fn removal(pool: &Pool, claims: &[&Claim]) -> Event {

@@ -44,9 +44,11 @@ enum Stage {
     Resting,
 }
 
-pub(super) struct Holds<'a> {
-    /// Each Node that is held or should be, and what for. `None` lifts the hold.
-    pub wanted: Vec<(&'a Node, Option<Purpose>)>,
+#[derive(Default)]
+pub(super) struct Holds {
+    /// The writes that place a hold, and those that lift one.
+    pub placed: Vec<Write>,
+    pub lifted: Vec<Write>,
     /// How many nodes may start.
     pub starting: usize,
     /// How many Nodes keep the gate shut, because they must not go and Karpenter may not know that yet.
@@ -93,7 +95,7 @@ fn is_late_to_stop(fleet: &Fleet, claim: &Claim) -> bool {
         && replace::is_slow_to_forget(fleet.snapshot, claim)
 }
 
-pub(super) fn of_pool<'a>(fleet: &Fleet<'a>, cleared: &HashSet<Text>, pool: &Pool) -> Holds<'a> {
+pub(super) fn of_pool(fleet: &Fleet, cleared: &HashSet<Text>, pool: &Pool) -> Holds {
     let (name, claims) = (&*pool.meta.name, fleet.claims_in(&pool.meta.name));
     let slots = fleet.scopes.iter().filter(|scope| scope.stored.change(name).is_some()).flat_map(|it| &it.stored.slots);
     let slots: Vec<_> = slots.filter(|slot| slot.pool == name).collect();
@@ -113,18 +115,14 @@ pub(super) fn of_pool<'a>(fleet: &Fleet<'a>, cleared: &HashSet<Text>, pool: &Poo
     // A Node that is in sync does not shut an open gate, or each scale-up would. Nor does one that we may not hold.
     let needs_all = !matches!(gate, Gate::Open(_)) && fleet.observations.any_refusal(Purpose::Protect).is_none();
 
-    let mut holds = Holds { wanted: Vec::new(), starting: starting.len(), exposed: 0 };
+    let mut holds = Holds { starting: starting.len(), ..Holds::default() };
     for claim in claims.iter().filter(|claim| !claim.meta.deleting) {
         let Some(node) = fleet.snapshot.node_of(claim) else { continue };
         let (hold, replaced) = (Hold::of(node), successors.get(&*claim.meta.name));
         let must_stay = !claim.is_leaving() && !starting.contains(&claim.meta.uid);
         let may_be_taken = || replace::karpenter_may_take(fleet, claim);
-        if stage == Stage::Starting && must_stay {
-            holds.exposed += usize::from(if may_be_taken() {
-                !sightings.karpenter_sees_hold(&node.meta.name, fleet.now)
-            } else {
-                needs_all && hold == Hold::None
-            });
+        if stage == Stage::Starting && must_stay && !sightings.karpenter_sees_hold(&node.meta.name, fleet.now) {
+            holds.exposed += usize::from((needs_all && !sightings.is_held(&node.meta.name)) || may_be_taken());
         }
         let is_let_go = || pool.consolidation != Consolidation::Off && fleet.is_empty(claim);
         let for_the_stage = || match stage {
@@ -138,20 +136,13 @@ pub(super) fn of_pool<'a>(fleet: &Fleet<'a>, cleared: &HashSet<Text>, pool: &Poo
         let is_wanted = must_stay
             && hold != Hold::Theirs
             && (for_the_stage() || for_the_gate() || for_a_soak || is_late_to_stop(fleet, claim));
-        let purpose = is_wanted.then(|| if may_be_taken() { Purpose::Hold } else { Purpose::Protect });
-        if is_wanted || node.annotation(names::HELD).is_some() {
-            holds.wanted.push((node, purpose));
+        if is_wanted && hold == Hold::None {
+            holds.placed.push(place(node, if may_be_taken() { Purpose::Hold } else { Purpose::Protect }));
+        } else if !is_wanted && node.annotation(names::HELD).is_some() {
+            holds.lifted.push(lift(node));
         }
     }
     holds
-}
-
-/// `None` if the Node is as wanted.
-pub(super) fn set(node: &Node, purpose: Option<Purpose>) -> Option<Write> {
-    match purpose {
-        Some(purpose) => (Hold::of(node) == Hold::None).then(|| place(node, purpose)),
-        None => Some(lift(node)),
-    }
 }
 
 pub(crate) fn place(node: &Node, purpose: Purpose) -> Write {
@@ -162,12 +153,9 @@ pub(crate) fn place(node: &Node, purpose: Purpose) -> Write {
 /// A hold that somebody else has set too is theirs, and outlives ours.
 pub(crate) fn lift(node: &Node) -> Write {
     let keys = [Some(names::HELD), (Hold::of(node) == Hold::Ours).then_some(karpenter::DO_NOT_DISRUPT)];
-    Write::annotate(
-        Purpose::Hold,
-        Target::Node(node.meta.name.clone()),
-        &node.meta,
-        keys.into_iter().flatten().map(|key| (key, None)),
-    )
+    let annotations = keys.into_iter().flatten().map(|key| (key, None));
+    let write = Write::annotate(Purpose::Hold, Target::Node(node.meta.name.clone()), &node.meta, annotations);
+    Write { releases: Some(node.meta.version), ..write }
 }
 
 /// Lifts our holds from the Nodes that are in no pool any more.

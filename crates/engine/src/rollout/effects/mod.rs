@@ -14,10 +14,11 @@ use std::collections::BTreeMap;
 use foldhash::HashSet;
 use nodedrift_api::{Claim, Text, policy::DriftPolicyStatus};
 
+use self::gate::Gates;
 use super::{fleet::Fleet, queue::Waits};
 use crate::{
     karpenter::{gate::Gate, handoff::HandOff},
-    observe::{Feed, WantedGate},
+    observe::Feed,
     write::Write,
 };
 
@@ -29,26 +30,32 @@ pub(super) fn writes(
     ledgers: Vec<Write>,
     statuses: &BTreeMap<Text, DriftPolicyStatus>,
     waits: &Waits,
-) -> (Vec<Write>, BTreeMap<Text, WantedGate>) {
+) -> (Vec<Write>, BTreeMap<Text, Gate>) {
     // A halt that a restart would forget must not wait behind all that follows from it.
     let (mut writes, ledgers): (Vec<_>, Vec<_>) = ledgers.into_iter().partition(Write::is_halt);
-    let mut on_nodes = Vec::new();
-    let gates = gate::plan(fleet, cleared, &mut writes, &mut on_nodes);
+    let Gates { states, urgent, mut of_wide, holds } = gate::plan(fleet, cleared);
+    writes.extend(urgent);
     for claim in fleet.snapshot.claims.values().filter(|claim| !claim.meta.deleting) {
-        writes.extend(hand_off::write(fleet, cleared, claim).or_else(|| provider_hash::write(fleet, claim)));
+        if let Some(write) = hand_off::write(fleet, cleared, claim).or_else(|| provider_hash::write(fleet, claim)) {
+            let is_wide = holds::is_to_start(fleet, cleared, claim)
+                && fleet.stored_slot(claim).is_some_and(|(scope, _)| fleet.takes_turns(scope));
+            if is_wide { &mut of_wide } else { &mut writes }.push(write);
+        }
         repair::plan(fleet, cleared, claim, &mut writes);
     }
     writes.extend(stops::keep_on_pools(fleet, statuses));
     writes.extend(stops::writes(fleet.snapshot));
     writes.extend(fleet.scopes.iter().filter_map(stops::copy_halt));
-    writes.extend(ledgers);
+    // A narrow rollout stands still until its write has gone, whereas a wide one has other nodes to get on with.
+    let (wide, narrow): (Vec<_>, Vec<_>) = ledgers.into_iter().partition(Write::is_wide);
+    writes.extend([narrow, of_wide, wide].into_iter().flatten());
     writes.extend(repair::release_orphans(fleet.snapshot));
     writes.extend(repair::preparations(fleet, statuses, waits));
     // Last, since there may be thousands of each.
-    writes.extend(on_nodes);
+    writes.extend(holds);
     writes.extend(holds::lift_strays(fleet));
     writes.extend(taint::writes(fleet, statuses, waits));
-    (writes, gates)
+    (writes, states)
 }
 
 /// What is safe while some feed is down: every open gate shuts, and a hand-off is taken back if its policy is stopped,

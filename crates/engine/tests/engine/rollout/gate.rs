@@ -1,17 +1,21 @@
 //! The gate and its holds, against a model of Karpenter.
 
 use super::fleets::{entry, gated, governed, held, roll_past_lag, set_budgets};
+use jiff::SignedDuration;
 use nodedrift_api::names;
 use nodedrift_engine::{
     commands::cleanup,
-    karpenter::gate::{Gate, has_only_moved},
+    karpenter::{
+        budget::Budget,
+        gate::{Gate, has_only_moved},
+    },
     observe::{Feed, Observations},
     rollout::{self, WaitReason},
     write::{Purpose, Target},
 };
 use serde_json::{Value, json};
 
-use super::karpenter::{Karpenter, budgets};
+use super::karpenter::{Karpenter, bring_up, budgets};
 use crate::world::{AKS, POOL, World, feed};
 
 #[test]
@@ -70,6 +74,62 @@ fn a_gate_does_not_open_on_holds_that_may_just_have_been_lifted() {
     world.policy(&json!({"paused": false}));
     world.roll();
     assert_eq!((world.ledger().slots.len(), &budgets(&world, "a")[1]), (1, &entry("0")));
+}
+
+#[test]
+fn one_lift_that_was_sent_keeps_the_gate_shut_and_one_that_was_only_planned_does_not() {
+    // The fourth Node is in sync.
+    for (lifted, width) in [("a-2", "0"), ("a-4", "0"), ("none", "1")] {
+        let (mut world, mut karpenter) = gated(&json!({}));
+        karpenter.launch(&mut world, "a", "0");
+        bring_up(&mut world, "a-4");
+        roll_past_lag(&mut world);
+        assert_eq!(held(&world), ["a-2", "a-3", "a-4"]);
+        world.policy(&json!({"paused": true}));
+        roll_past_lag_with(&mut world, "none");
+        world.late = Some(Feed::Nodes);
+        roll_past_lag_with(&mut world, lifted);
+
+        world.policy(&json!({"paused": false}));
+        roll_past_lag_with(&mut world, "a-1");
+        assert_eq!(budgets(&world, "a")[1], entry(width), "{lifted}");
+    }
+}
+
+/// Of the holds, only this Node's may be lifted.
+fn roll_past_lag_with(world: &mut World, lifted: &str) {
+    for seconds in [20, 0] {
+        world.roll_while(|write| {
+            write.releases.is_none() || !matches!(&write.target, Target::Node(node) if **node != *lifted)
+        });
+        world.pass(seconds);
+    }
+}
+
+#[test]
+fn open_gates_move_their_deadlines_at_different_moments() {
+    let names: Vec<_> = (0..30).map(|number| format!("p{number}")).collect();
+    let pools: Vec<_> = names.iter().map(|name| (&**name, 1)).collect();
+    let (mut world, _) = governed(&pools, &json!({"maxUnavailable": 30, "canary": {"nodes": 0}}));
+    world.edit(AKS, &json!({"maxPods": 2}));
+    roll_past_lag(&mut world);
+    let deadlines = |world: &World| -> Vec<Budget> {
+        let of = |pool: &String| world.get(feed(POOL), pool)["spec"]["disruption"]["budgets"][2].clone();
+        names.iter().map(|pool| serde_json::from_value(of(pool)).unwrap()).collect()
+    };
+    let mut moved = Vec::new();
+    for _ in 0..30 {
+        let before = deadlines(&world);
+        world.pass(2);
+        world.roll();
+        let after = deadlines(&world);
+        for deadline in &after {
+            let is_shut_in = |seconds| deadline.is_active(world.now + SignedDuration::from_secs(seconds));
+            assert!(!is_shut_in(10) && is_shut_in(90), "{deadline:?} at {}", world.now);
+        }
+        moved.push(before.iter().zip(&after).filter(|(before, after)| before != after).count());
+    }
+    assert!(moved.iter().sum::<usize>() == 30 && moved.iter().all(|pools| *pools < 10), "{moved:?}");
 }
 
 #[test]

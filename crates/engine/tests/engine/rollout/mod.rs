@@ -81,6 +81,7 @@ impl World {
             let applied: Vec<_> = plan.writes.iter().filter(|write| is_sent(write) && self.apply(write)).collect();
             for write in &applied {
                 self.turns.reach(Delivery::Stored, write);
+                self.sightings.sent(write, now);
             }
             if applied.is_empty() && (has_watched || !plan.needs_pods) {
                 self.snapshot.feeds.retain(|feed, _| plan.needs_pods || !Feed::OF_PODS.contains(feed));

@@ -3,7 +3,7 @@
 use nodedrift_api::{ledger::Phase, names};
 use nodedrift_engine::{
     observe::{Delivery, Feed, Turn},
-    write::Purpose,
+    write::{Purpose, Target},
 };
 use serde_json::{Value, json};
 
@@ -74,6 +74,48 @@ fn a_turn_lasts_until_the_status_is_sent() {
     assert_eq!(world.ledger().completed, 0);
     assert!(sits_out(&mut world));
     assert_eq!(world.ledger().completed, 1);
+}
+
+#[test]
+fn a_status_that_was_sent_in_vain_gets_its_turn_back() {
+    let (mut world, _) = backlogged(json!({}));
+    world.pass(10);
+    let plan = world.roll_while(|write| write.purpose != Purpose::Ledger);
+    for (delivery, completed) in [(Delivery::Sent, 0), (Delivery::Due, 1)] {
+        plan.writes.iter().for_each(|write| world.turns.reach(delivery, write));
+        world.roll();
+        assert_eq!(world.ledger().completed, completed, "{delivery:?}");
+    }
+}
+
+#[test]
+fn a_narrow_rollouts_writes_go_before_the_starts_of_a_wide_one_but_not_before_its_stops() {
+    let (mut world, _) = Karpenter::fleet(&[("a", 20), ("b", 2)]);
+    let rollout = json!({"maxUnavailable": 12, "canary": {"nodes": 0}});
+    world.policy(&json!({"action": "Remediate", "rollout": rollout}));
+    let selector = json!({"matchLabels": {"karpenter.sh/nodepool": "b"}});
+    let spec = json!({"action": "Remediate", "selector": selector, "priority": 1});
+    world.update(Feed::Policies, "other", |policy| policy["spec"] = spec);
+    world.roll();
+    world.edit(AKS, &json!({"maxPods": 2}));
+    let (status, gate) = (Target::Policy("other".into()), Target::Pool("a".into()));
+    // Nothing is stored of the narrow one, so its status is due in every plan.
+    let order = |world: &mut World| {
+        wait_ten_seconds(world);
+        let mut targets = Vec::new();
+        world.roll_while(|write| {
+            targets.extend([&status, &gate].into_iter().filter(|it| **it == write.target));
+            write.target != status && write.target != gate
+        });
+        targets
+    };
+    world.roll_while(|write| write.target != status && write.target != gate);
+    world.pass(20);
+    assert_eq!(order(&mut world)[..2], [&status, &gate]);
+
+    world.roll_while(|write| write.target != status);
+    world.policy(&json!({"paused": true}));
+    assert_eq!(order(&mut world)[0], &gate);
 }
 
 #[test]
