@@ -37,6 +37,13 @@ impl Etcd {
             .await;
     }
 
+    /// A transaction has one resource version, so a watch that broke off inside one would miss the rest.
+    pub async fn put_each(&self, objects: impl Iterator<Item = (String, Value)>) {
+        for object in objects {
+            self.put(std::iter::once(object)).await;
+        }
+    }
+
     pub async fn delete(&self, keys: impl Iterator<Item = String>) {
         self.send(keys.map(|key| json!({"requestDeleteRange": {"key": full(&key)}}))).await;
     }

@@ -16,7 +16,7 @@ const HASH: &str = "11946285714873590317";
 pub const SMALL: &str = "small";
 /// One more class. Each of its pools has a policy that replaces one node after the other.
 const SERIAL: &str = "serial";
-const SERIAL_POOLS: usize = 5;
+pub const SERIAL_POOLS: usize = 5;
 const SERIAL_NODES: usize = 60;
 
 #[derive(Clone, Copy, Debug)]

@@ -114,6 +114,18 @@ impl World {
         Ok(())
     }
 
+    /// Where we time the next start, no watch may miss one. Elsewhere that only delays one node, and batches are far cheaper.
+    async fn move_pods(&self, seat: usize, machine: u32) {
+        let old: Vec<_> = self.pods_in(seat).map(|(key, _)| key).collect();
+        let is_timed = fleet::is_serial(&self.shape.home(seat).team);
+        for keys in old.chunks(if is_timed { 1 } else { usize::MAX }) {
+            self.etcd.delete(keys.iter().cloned()).await;
+        }
+        self.seats.lock()[seat].machine = machine;
+        let new = self.pods_in(seat);
+        if is_timed { self.etcd.put_each(new).await } else { self.etcd.put(new).await }
+    }
+
     pub(super) async fn replace(self: Arc<Self>, seat: usize, reason: &str) {
         let (api, old, next) = (&self.api, self.name(seat), self.seats.lock()[seat].machine + 1);
         let new = self.machine(seat, &fleet::name(seat, next));
@@ -135,11 +147,7 @@ impl World {
         self.set_conditions(&new.name, json!([named, add_condition("Registered", "Registered")])).await;
         self.set_conditions(&new.name, json!([add_condition("Initialized", "Initialized")])).await;
         api.delete(paths::CLAIMS, &old).await;
-        self.etcd.delete(self.pods_in(seat).map(|(key, _)| key)).await;
-        self.seats.lock()[seat].machine = next;
-        self.etcd.put(self.pods_in(seat)).await;
-
-        sleep(NODE_TIME / 3).await;
+        tokio::join!(self.move_pods(seat, next), sleep(NODE_TIME / 3));
         api.delete(paths::NODES, &old).await;
         api.patch(paths::CLAIMS, &old, json!({"metadata": {"finalizers": null}})).await;
         self.seats.lock()[seat].is_being_replaced = false;

@@ -142,10 +142,7 @@ impl World {
             claim["spec"]["nodeClassRef"]["name"] = self.shape.home(seat).class.into();
             (format!("karpenter.sh/nodeclaims/{name}"), as_stored(claim, &self.samples.claim))
         });
-        // A transaction has one resource version, so a watch that broke off inside one would miss the rest.
-        for claim in claims {
-            self.etcd.put(std::iter::once(claim)).await;
-        }
+        self.etcd.put_each(claims).await;
     }
 
     /// Has one of the seat's applications crash.
@@ -163,7 +160,7 @@ impl World {
         // So that the statuses of the serial policies grow large too.
         let crowding = if fleet::is_serial(&self.shape.home(seat).team) { 4 } else { 1 };
         (0..self.shape.pods_per_node * crowding).map(move |place| {
-            let (key, pod) = pods::pod(&self.samples.pod, self.shape.nodes, seat, place, &node);
+            let (key, pod) = pods::pod(&self.samples.pod, self.shape, seat, place, &node);
             (key, as_stored(pod, &self.samples.pod))
         })
     }

@@ -3,6 +3,8 @@
 use nodedrift_testkit::{Api, paths};
 use serde_json::{Value, json};
 
+use super::fleet::{SERIAL_POOLS, Shape, is_serial};
+
 const DAEMONS: usize = 2;
 const REPLICAS: usize = 20;
 const NAMESPACES: usize = 100;
@@ -35,13 +37,16 @@ pub async fn sample(api: &Api) -> Value {
 }
 
 /// One of a seat's pods, with its key in etcd.
-pub fn pod(sample: &Value, nodes: usize, seat: usize, place: usize, node: &str) -> (String, Value) {
+pub fn pod(sample: &Value, shape: Shape, seat: usize, place: usize, node: &str) -> (String, Value) {
     let (namespace, kind, owner, labels) = if place < DAEMONS {
         let app = format!("daemon-{place}");
         ("kube-system".to_owned(), "DaemonSet", app.clone(), json!({"app": app, "controller-revision-hash": "1"}))
     } else {
-        // Scattered, so that nodes which go together do not share their workloads.
-        let group = fastrand::Rng::with_seed((seat * 100 + place) as u64).usize(..nodes / REPLICAS);
+        // Scattered, so that nodes which go together do not share their workloads. A serial pool has its own, since its
+        // next node would rightly wait for a pod that another rollout is moving.
+        let groups = shape.nodes / REPLICAS;
+        let scattered = || fastrand::Rng::with_seed((seat * 100 + place) as u64).usize(..groups);
+        let group = if is_serial(&shape.home(seat).team) { groups + seat % SERIAL_POOLS } else { scattered() };
         let app = format!("app-{group}-{place}");
         let (namespace, hash) = ((group + 13 * place) % NAMESPACES, format!("{group:07}{place:03}"));
         let labels = json!({"app": app, "pod-template-hash": hash});
