@@ -44,6 +44,8 @@ pub(crate) struct Planning {
     in_progress: HashSet<Text>,
     /// The policies among those whose next status opens a slot. Under a gate, its node starts only with one more plan.
     opening: HashSet<Target>,
+    /// The pools to which no write is urgent.
+    unhurried: HashSet<Text>,
     /// As [`Plan::well`].
     well: HashSet<Text>,
     due: Instant,
@@ -64,6 +66,7 @@ impl Planning {
             is_outdated: false,
             in_progress: HashSet::default(),
             opening: HashSet::default(),
+            unhurried: HashSet::default(),
             well: HashSet::default(),
             due: now,
             rested: now,
@@ -88,6 +91,13 @@ impl Planning {
     pub fn on_pods(&mut self, snapshot: &Snapshot, node: &Text) {
         let has_sickened = self.well.contains(node) && rollout::has_ailing_pod(&snapshot.pods, node, Timestamp::now());
         if has_sickened { self.hurry() } else { self.soon() }
+    }
+
+    /// Karpenter answers each edit of a pool in its status, so a gate's write often meets a conflict.
+    pub fn on_pool_writable(&mut self, pool: &Text) {
+        if !self.unhurried.contains(pool) {
+            self.at_once();
+        }
     }
 
     /// A write of the same status that still waits could only meet a conflict.
@@ -141,12 +151,12 @@ impl Planning {
         self.writes.extend(published.into_iter().chain(upkeep.writes).chain(adoption::writes(snapshot)));
         upkeep.forget.iter().for_each(|(class, revision)| snapshot.forget_revision(class, revision));
 
-        self.well = std::mem::take(&mut plan.well);
+        (self.well, self.unhurried) = (std::mem::take(&mut plan.well), std::mem::take(&mut plan.gates.unhurried));
         let narrow = plan.statuses.iter().filter(|(policy, _)| !plan.turns.0.contains_key(policy));
         let slots = narrow.flat_map(|(policy, it)| it.rollout.slots.iter().map(move |slot| (policy, slot)));
         self.in_progress = slots.clone().map(|(_, slot)| slot.claim.as_str().into()).collect();
-        let opened =
-            slots.filter(|(_, slot)| slot.started_at == now && plan.gates.contains_key(&slot.pool.as_str().into()));
+        let opened = slots
+            .filter(|(_, slot)| slot.started_at == now && plan.gates.states.contains_key(&slot.pool.as_str().into()));
         self.opening = opened.map(|(policy, _)| Target::Policy(policy.clone())).collect();
 
         // Timeouts, soaks and windows pass with no event to tell of it.

@@ -110,7 +110,10 @@ impl FleetGauges {
     }
 
     fn add_rollouts(&mut self, snapshot: &Snapshot, plan: &Plan) {
-        plan.gates.iter().for_each(|(pool, gate)| self.set(Metric::GateInPlace, pool, "", gate.is_in_place().into()));
+        plan.gates
+            .states
+            .iter()
+            .for_each(|(pool, gate)| self.set(Metric::GateInPlace, pool, "", gate.is_in_place().into()));
         for (policy, status) in
             plan.all_statuses(snapshot).filter(|(policy, status)| !policy.is_empty() || status.total > 0)
         {

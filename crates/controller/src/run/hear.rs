@@ -134,6 +134,8 @@ impl Controller {
         {
             self.writer.undone_in_answer(write);
         }
+        // A plan that ran meanwhile has asked for it again.
+        self.planning.writes.retain(|queued| queued.target != write.target || queued.op != write.op);
         // Until this has gone out, the user's server-side apply conflicts. So it does not wait for a plan.
         if let Some(write) = gate::disown(pool) {
             self.planning.writes.push_front(write);

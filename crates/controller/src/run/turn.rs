@@ -41,8 +41,7 @@ impl Controller {
             self.planning.soon();
             match target {
                 Target::Claim(name) => self.judging.touch(Touched::Claim(name)),
-                // Karpenter answers each edit of a pool in its status, so a gate's write often meets a conflict.
-                Target::Pool(_) => self.planning.at_once(),
+                Target::Pool(name) => self.planning.on_pool_writable(&name),
                 _ => {}
             }
         }
@@ -108,7 +107,7 @@ impl Controller {
             self.next_gauges = began + Duration::from_millis(snapshot.claims.len().max(1_000) as u64);
         }
         self.observations.turns.clone_from(&plan.turns);
-        self.observations.sightings.planned(&plan.gates);
+        self.observations.sightings.planned(&plan.gates.states);
         self.querier.want(&plan.queries, &mut self.observations.answers);
         self.freshness.sweep(&self.index);
         self.follow_pods(plan.needs_pods);

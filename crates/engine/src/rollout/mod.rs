@@ -34,6 +34,7 @@ use nodedrift_api::{GroupKind, Text, ledger::Phase, policy::DriftPolicyStatus, p
 use self::{
     admit::Terms,
     cure::replace,
+    effects::gate::Gates,
     fleet::{Fleet, Scope},
     health::{Health, Sides},
     phase::Run,
@@ -46,7 +47,6 @@ pub use self::{
 };
 use crate::{
     decide::Judgements,
-    karpenter::gate::Gate,
     observe::{Ask, ControllerConfigMap, Feed, Observations, Policy, Snapshot, Turns},
     write::Write,
 };
@@ -68,8 +68,7 @@ pub struct Plan {
     pub needs_pods: bool,
     /// By their text.
     pub queries: BTreeMap<String, Ask>,
-    /// The pools that should have a gate, and what they have now.
-    pub gates: BTreeMap<Text, Gate>,
+    pub gates: Gates,
     /// The rollouts' new Nodes on which no pod ails. Once one does, the next plan is urgent.
     pub well: HashSet<Text>,
     /// For the next plan's observations.

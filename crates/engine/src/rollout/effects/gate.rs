@@ -29,14 +29,19 @@ const STAGGER: u64 = 20;
 /// More than the holds that one further node of a rollout needs.
 const FEW: usize = 5;
 
-/// The writes to pools and their Nodes.
-#[derive(Default)]
-pub(super) struct Gates {
-    /// The pools that should have a gate, and what they have now.
+/// What a plan knows of the gates.
+#[derive(Clone, Debug, Default)]
+pub struct Gates {
+    /// The pools that should have one, and what they have now.
     pub states: BTreeMap<Text, Gate>,
+    /// The pools whose gates are open for a wide rollout, so that no write to them is urgent.
+    pub unhurried: HashSet<Text>,
+}
+
+#[derive(Default)]
+pub(super) struct Writes {
     pub urgent: Vec<Write>,
-    /// These let through further nodes of wide rollouts.
-    pub of_wide: Vec<Write>,
+    pub unhurried: Vec<Write>,
     /// There may be thousands of these.
     pub holds: Vec<Write>,
 }
@@ -171,8 +176,8 @@ fn wish(fleet: &Fleet, pool: &Pool, state: Gate, holds: &Holds) -> Gate {
     }
 }
 
-pub(super) fn plan(fleet: &Fleet, cleared: &HashSet<Text>) -> Gates {
-    let (mut gates, mut on_nodes) = (Gates::default(), Vec::new());
+pub(super) fn plan(fleet: &Fleet, cleared: &HashSet<Text>) -> (Gates, Writes) {
+    let (mut gates, mut writes, mut on_nodes) = (Gates::default(), Writes::default(), Vec::new());
     for (template, pool) in fleet.snapshot.pools() {
         let (name, state) = (&pool.meta.name, Gate::of(pool));
         if template.defect.as_ref().is_some_and(|defect| defect.reason != MissingReason::KeyUnavailable) {
@@ -195,7 +200,8 @@ pub(super) fn plan(fleet: &Fleet, cleared: &HashSet<Text>) -> Gates {
         };
         gates.states.extend((next != Gate::Absent && pool.is_editable()).then(|| (name.clone(), state)));
         let is_wide = width > 0 && state.is_in_place() && fleet.gate_keepers(name).any(|it| fleet.takes_turns(it));
-        let queue = if is_wide { &mut gates.of_wide } else { &mut gates.urgent };
+        gates.unhurried.extend(is_wide.then(|| name.clone()));
+        let queue = if is_wide { &mut writes.unhurried } else { &mut writes.urgent };
         queue.extend(write.or_else(|| disown(pool)));
         if width > 0 {
             // A node's start also waits for its own hold to go.
@@ -208,7 +214,7 @@ pub(super) fn plan(fleet: &Fleet, cleared: &HashSet<Text>) -> Gates {
     // A pool that needs few writes does not wait for the thousands of others. Then drifted Nodes are held first, and a
     // canary is protected before the holds around it go.
     on_nodes.sort_by_key(|(is_bulk, write)| (*is_bulk, write.releases.is_some(), write.purpose));
-    Gates { holds: on_nodes.into_iter().map(|(_, write)| write).collect(), ..gates }
+    (gates, Writes { holds: on_nodes.into_iter().map(|(_, write)| write).collect(), ..writes })
 }
 
 fn removal(pool: &Pool, claims: &[&Claim]) -> Event {

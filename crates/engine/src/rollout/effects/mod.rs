@@ -22,24 +22,23 @@ use crate::{
     write::Write,
 };
 
-/// Every write of a plan, the most urgent first, and the pools that should have a gate. `cleared` are the UIDs of the
-/// claims that may start.
+/// Every write of a plan, the most urgent first. `cleared` are the UIDs of the claims that may start.
 pub(super) fn writes(
     fleet: &Fleet,
     cleared: &HashSet<Text>,
     ledgers: Vec<Write>,
     statuses: &BTreeMap<Text, DriftPolicyStatus>,
     waits: &Waits,
-) -> (Vec<Write>, BTreeMap<Text, Gate>) {
+) -> (Vec<Write>, Gates) {
     // A halt that a restart would forget must not wait behind all that follows from it.
     let (mut writes, ledgers): (Vec<_>, Vec<_>) = ledgers.into_iter().partition(Write::is_halt);
-    let Gates { states, urgent, mut of_wide, holds } = gate::plan(fleet, cleared);
+    let (gates, gate::Writes { urgent, mut unhurried, holds }) = gate::plan(fleet, cleared);
     writes.extend(urgent);
     for claim in fleet.snapshot.claims.values().filter(|claim| !claim.meta.deleting) {
         if let Some(write) = hand_off::write(fleet, cleared, claim).or_else(|| provider_hash::write(fleet, claim)) {
             let is_wide = holds::is_to_start(fleet, cleared, claim)
                 && fleet.stored_slot(claim).is_some_and(|(scope, _)| fleet.takes_turns(scope));
-            if is_wide { &mut of_wide } else { &mut writes }.push(write);
+            if is_wide { &mut unhurried } else { &mut writes }.push(write);
         }
         repair::plan(fleet, cleared, claim, &mut writes);
     }
@@ -48,14 +47,14 @@ pub(super) fn writes(
     writes.extend(fleet.scopes.iter().filter_map(stops::copy_halt));
     // A narrow rollout stands still until its write has gone, whereas a wide one has other nodes to get on with.
     let (wide, narrow): (Vec<_>, Vec<_>) = ledgers.into_iter().partition(Write::is_wide);
-    writes.extend([narrow, of_wide, wide].into_iter().flatten());
+    writes.extend([narrow, unhurried, wide].into_iter().flatten());
     writes.extend(repair::release_orphans(fleet.snapshot));
     writes.extend(repair::preparations(fleet, statuses, waits));
     // Last, since there may be thousands of each.
     writes.extend(holds);
     writes.extend(holds::lift_strays(fleet));
     writes.extend(taint::writes(fleet, statuses, waits));
-    (writes, states)
+    (writes, gates)
 }
 
 /// What is safe while some feed is down: every open gate shuts, and a hand-off is taken back if its policy is stopped,

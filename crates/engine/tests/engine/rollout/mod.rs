@@ -77,7 +77,7 @@ impl World {
             };
             let plan = rollout::plan(&self.snapshot, &self.judgements, &observations, now);
             self.turns.clone_from(&plan.turns);
-            self.sightings.planned(&plan.gates);
+            self.sightings.planned(&plan.gates.states);
             let applied: Vec<_> = plan.writes.iter().filter(|write| is_sent(write) && self.apply(write)).collect();
             for write in &applied {
                 self.turns.reach(Delivery::Stored, write);
