@@ -85,6 +85,7 @@ async fn a_manual_step_waits_for_promote_and_each_edit_needs_its_own() {
     let user = cluster.kubectl(&["auth", "whoami", "-o", "jsonpath={.status.userInfo.username}"]).await.exits(0);
     assert_eq!(promotion["by"], user.trim());
     bed.rolled().await;
+    assert_has(&cluster.cli(&["history", "prod"]).await.exits(0), &["APPROVED BY", "Completed", user.trim()]);
     assert_has(&cluster.cli(&["promote", "prod"]).await.fails(), &["does not wait for approval", "Idle"]);
 
     karpenter.edit_class("general", 2).await;

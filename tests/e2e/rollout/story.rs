@@ -145,6 +145,7 @@ async fn a_drain_that_is_stuck_keeps_its_row_and_names_its_culprit() {
     let halted = bed.policy_is("Halted", "TooManyFailures").await;
     let message = halted["status"]["rollout"]["halt"]["message"].as_str().unwrap();
     assert_has(message, &["its drain waits", &format!("pod default/{pod} has the finalizer example.com/backup")]);
+    bed.explains("prod", &["0 of 1 node done"]).await;
     for arguments in [&["status"][..], &["status", &node], &["explain", "prod"]] {
         let output = cluster.cli(arguments).await.exits(0);
         assert!(output.contains(&bed.claims[0]) && !output.contains("rollback"), "{output}");

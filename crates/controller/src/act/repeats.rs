@@ -34,7 +34,7 @@ impl Series {
         match busy_at {
             _ if purpose == Purpose::Contest => true,
             _ if self.is_certain => now < self.since + AT_ONCE,
-            // A gate never stands in the queue.
+            // A lost gate never stands in the queue.
             _ if purpose == Purpose::Gate => now < self.since + GATE_AT_ONCE,
             Some(busy_at) => now < busy_at.clamp(self.since, self.since + LONGEST_QUEUE) + AT_ONCE,
             None => now < self.since + AT_ONCE,

@@ -412,6 +412,7 @@ fn start_again(run: &mut Run) {
         change.proven |= is_through && change.passed >= steps;
         change.passed *= usize::from(change.proven);
     }
+    ledger.workloads.retain(|_, watched| !watched.accepted || !watched.claims.is_empty());
     let goals: Vec<_> = ledger.changes.iter().map(|change| &change.goal).collect();
     ledger.progress = Some(Progress { target: digest::short(&(goals, run.fleet.now)), step: 1, ..Progress::default() });
 }

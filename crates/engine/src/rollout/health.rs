@@ -149,11 +149,12 @@ impl<'r> Sides<'r> {
     }
 
     /// What later counts are held against. A young pod on a new node may yet prove to be the change's doing, so it is
-    /// counted only as far as some rollout had found the workload unwell before.
-    fn baseline(&self, Run { fleet, scope, .. }: &Run, name: &str, workload: &Workload) -> (usize, usize) {
+    /// counted only as far as some rollout had found the workload unwell before, unless somebody has accepted it.
+    fn baseline(&self, Run { fleet, scope, ledger, .. }: &Run, name: &str, workload: &Workload) -> (usize, usize) {
+        let is_accepted = ledger.workloads.get(name).is_some_and(|watched| watched.accepted);
         let is_settled = |pod: &&Arc<Pod>| {
             let judged = pod.started.unwrap_or(pod.meta.created) + scope.policy.workload_timeout;
-            !self.new.contains(place_of(pod)) || fleet.now >= judged
+            is_accepted || !self.new.contains(place_of(pod)) || fleet.now >= judged
         };
         let known = fleet.scopes.iter().filter_map(|scope| scope.stored.workloads.get(name));
         let settled = count(self.pods(workload).filter(is_settled), fleet.now);
@@ -233,6 +234,9 @@ impl<'r> Judge<'r> {
                 watched.excused_until = Some(now + CALM);
             }
         }
+        if symptom == Symptom::Unready && ledger.workloads.get(&name).is_some_and(|watched| watched.accepted) {
+            return None;
+        }
         let what = symptom.describe(pod);
         match ledger.workloads.get_mut(&name).filter(|watched| watched.excused_until > Some(now)) {
             // It was broken before, or still is on old nodes with no sign that it was ever well, so a wait might never end.
@@ -275,7 +279,6 @@ impl<'r> Judge<'r> {
             _ if pod.is_daemon() => {
                 watched.excused.iter().any(|claim| new.slot.is_none_or(|slot| slot.claim == *claim))
             }
-            Symptom::Unready if watched.accepted => true,
             Symptom::Unready => watched.unwell > 0 && self.sides.count(workload, self.now).0 <= watched.unwell,
             Symptom::Failed | Symptom::Relapsed => false,
             Symptom::KilledOnce | Symptom::Crashing => self.sides.count(workload, self.now).1 <= watched.crashing,

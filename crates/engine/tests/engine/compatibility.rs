@@ -31,7 +31,10 @@ use crate::{
     hosts::{answer, hosts},
     profiles::spec_of,
     providers::pool_hash,
-    rollout::{fleets::state, karpenter::Karpenter},
+    rollout::{
+        fleets::{resume, state},
+        karpenter::Karpenter,
+    },
     world::{
         AKS, ALIBABA, ALIBABA_CLOUDPILOT, CLUSTER_API, EC2, EKS_AUTO, GCE, HCLOUD, HOST, IBM, Kind, OCI, OCI_ZOOM,
         POOL, TOY, World, feed,
@@ -364,5 +367,22 @@ fn a_rollout_of_the_second_release_carries_on_from_each_phase() {
             karpenter.run(&mut world, 100);
             assert_eq!((&*karpenter.started[0], &*state(&world, "InSync").0), ("a-4", "InSync"));
         }
+    }
+}
+
+#[test]
+fn resume_lifts_a_halt_of_the_second_release_even_if_its_edit_was_undone_before_the_upgrade() {
+    let stored: Vec<Value> = serde_json::from_slice(&std::fs::read(golden("0.2.0-rollouts.json")).unwrap()).unwrap();
+    for (is_undone, nodes) in [(false, 2), (true, 1)] {
+        let mut world = open(stored.iter().find(|it| it["phase"] == "halted").unwrap());
+        let mut karpenter = Karpenter::resumed(&world);
+        if is_undone {
+            Karpenter::edit_pool(&mut world, "a", 0);
+        }
+        karpenter.run(&mut world, 100);
+        assert_eq!((&*state(&world, "Progressing").0, karpenter.started.len()), ("Halted", 0));
+        resume(&mut world, "prod");
+        karpenter.run(&mut world, 900);
+        assert_eq!((&*state(&world, "InSync").0, karpenter.started.len()), ("InSync", nodes), "{:#?}", world.events);
     }
 }

@@ -40,8 +40,11 @@ pub struct Gates {
 
 #[derive(Default)]
 pub(super) struct Writes {
+    /// These shut a gate, or put it in place.
     pub urgent: Vec<Write>,
-    pub unhurried: Vec<Write>,
+    /// These let nodes of narrow rollouts start, and those of wide ones.
+    pub narrow: Vec<Write>,
+    pub wide: Vec<Write>,
     /// There may be thousands of these.
     pub holds: Vec<Write>,
 }
@@ -185,7 +188,16 @@ pub(super) fn plan(fleet: &Fleet, cleared: &HashSet<Text>) -> (Gates, Writes) {
         }
         let mut holds = holds::of_pool(fleet, cleared, pool);
         let next = wish(fleet, pool, state, &holds);
-        let width = if let Gate::Open(width) = next { width } else { 0 };
+        let is_wide = fleet.gate_keepers(name).any(|keeper| fleet.takes_turns(keeper));
+        let width = match (state, next) {
+            // Its next node would widen it again within seconds, and the holds say which may go. So it narrows only along
+            // with its deadline.
+            (Gate::Open(now), Gate::Open(width)) if is_wide && pool.deadline == Some(deadline(pool, fleet.now)) => {
+                width.max(now)
+            }
+            (_, Gate::Open(width)) => width,
+            _ => 0,
+        };
         // Consolidation would trade good nodes for ones of the change that halted.
         let is_frozen = pool.consolidation == Consolidation::WhenUnderutilized && fleet.is_halted(name);
         let write = if next == Gate::Absent {
@@ -199,11 +211,16 @@ pub(super) fn plan(fleet: &Fleet, cleared: &HashSet<Text>) -> (Gates, Writes) {
             set_for(pool, (width, is_frozen), old.as_ref(), old.as_ref().and_then(|old| old.uid.clone()), fleet.now)
         };
         gates.states.extend((next != Gate::Absent && pool.is_editable()).then(|| (name.clone(), state)));
-        let is_wide = width > 0 && state.is_in_place() && fleet.gate_keepers(name).any(|it| fleet.takes_turns(it));
-        gates.unhurried.extend(is_wide.then(|| name.clone()));
-        let queue = if is_wide { &mut writes.unhurried } else { &mut writes.urgent };
+        let queue = if width == 0 || !state.is_in_place() {
+            &mut writes.urgent
+        } else if is_wide {
+            gates.unhurried.insert(name.clone());
+            &mut writes.wide
+        } else {
+            &mut writes.narrow
+        };
         queue.extend(write.or_else(|| disown(pool)));
-        if width > 0 {
+        if width > 0 && state.is_in_place() {
             // A node's start also waits for its own hold to go.
             queue.append(&mut holds.lifted);
         }

@@ -32,13 +32,13 @@ pub(super) fn writes(
 ) -> (Vec<Write>, Gates) {
     // A halt that a restart would forget must not wait behind all that follows from it.
     let (mut writes, ledgers): (Vec<_>, Vec<_>) = ledgers.into_iter().partition(Write::is_halt);
-    let (gates, gate::Writes { urgent, mut unhurried, holds }) = gate::plan(fleet, cleared);
+    let (gates, gate::Writes { urgent, narrow, mut wide, holds }) = gate::plan(fleet, cleared);
     writes.extend(urgent);
     for claim in fleet.snapshot.claims.values().filter(|claim| !claim.meta.deleting) {
         if let Some(write) = hand_off::write(fleet, cleared, claim).or_else(|| provider_hash::write(fleet, claim)) {
             let is_wide = holds::is_to_start(fleet, cleared, claim)
                 && fleet.stored_slot(claim).is_some_and(|(scope, _)| fleet.takes_turns(scope));
-            if is_wide { &mut unhurried } else { &mut writes }.push(write);
+            if is_wide { &mut wide } else { &mut writes }.push(write);
         }
         repair::plan(fleet, cleared, claim, &mut writes);
     }
@@ -46,8 +46,8 @@ pub(super) fn writes(
     writes.extend(stops::writes(fleet.snapshot));
     writes.extend(fleet.scopes.iter().filter_map(stops::copy_halt));
     // A narrow rollout stands still until its write has gone, whereas a wide one has other nodes to get on with.
-    let (wide, narrow): (Vec<_>, Vec<_>) = ledgers.into_iter().partition(Write::is_wide);
-    writes.extend([narrow, unhurried, wide].into_iter().flatten());
+    let (wide_ledgers, ledgers): (Vec<_>, Vec<_>) = ledgers.into_iter().partition(Write::is_wide);
+    writes.extend([narrow, ledgers, wide, wide_ledgers].into_iter().flatten());
     writes.extend(repair::release_orphans(fleet.snapshot));
     writes.extend(repair::preparations(fleet, statuses, waits));
     // Last, since there may be thousands of each.

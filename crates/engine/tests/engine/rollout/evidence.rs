@@ -11,7 +11,7 @@ use super::{
 };
 use crate::{
     workload::{ailing, owned_by, pod, pod_in, recorded},
-    world::{World, condition},
+    world::{POOL, World, condition, feed},
 };
 
 /// Three nodes, of which `a-1` has made way for the canary `a-4`. Each began with these pods.
@@ -237,7 +237,9 @@ fn waiting_for_calm() -> (World, Karpenter) {
     old.extend(vec![pod("cart", &json!({"status": {"containerStatuses": [exit]}})); 2]);
     old.extend([ailing("cart", "CrashLoopBackOff"), web()]);
     run_on(&mut world, "a-2", &old);
-    run_on(&mut world, "a-4", &[web(), ailing("cart", "CrashLoopBackOff")]);
+    let mut young = ailing("cart", "CrashLoopBackOff");
+    young["status"]["startTime"] = json!(world.now);
+    run_on(&mut world, "a-4", &[web(), young]);
     karpenter.run(&mut world, 300);
     assert!(why(&mut world, "a-3").starts_with("WorkloadsUnhealthy"), "{:#?}", world.events);
     (world, karpenter)
@@ -256,6 +258,22 @@ fn resume_accepts_that_workload_too() {
     resume(&mut world, "prod");
     karpenter.run(&mut world, 60);
     assert!(why(&mut world, "a-3").starts_with("Canary"), "{:#?}", world.events);
+}
+
+#[test]
+fn what_resume_accepts_is_part_of_the_next_nodes_baseline() {
+    let (mut world, mut karpenter) = edited(3, &json!({"canary": {"nodes": 0}, "interval": "1m"}));
+    karpenter.run(&mut world, 50);
+    let mut young = ailing("web", "CrashLoopBackOff");
+    young["status"]["startTime"] = json!(world.now);
+    run_on(&mut world, "a-3", &[web(), ailing("web", "CrashLoopBackOff")]);
+    run_on(&mut world, "a-4", &[young]);
+    karpenter.run(&mut world, 120);
+    assert!(why(&mut world, "a-2").starts_with("WorkloadsUnhealthy"), "{:#?}", world.events);
+    world.pass(1);
+    resume(&mut world, "prod");
+    karpenter.run(&mut world, 200);
+    assert_eq!((world.ledger().halt, karpenter.started.len()), (None, 3), "{}", why(&mut world, "a-3"));
 }
 
 #[test]
@@ -328,19 +346,47 @@ fn a_machine_that_is_slow_to_terminate_does_not_hold_up_the_next() {
     assert_eq!(karpenter.started, ["a-1", "a-2"]);
 }
 
-#[test]
-fn a_launch_that_finds_no_capacity_blocks_the_node_and_halts_nothing() {
-    let (mut world, mut karpenter) = edited(2, &json!({}));
+/// Karpenter marks a static pool's node before it asks the cloud, and deletes a claim whose launch fails.
+fn failing_launch(reason: Option<&str>) -> (World, Karpenter) {
+    let (mut world, mut karpenter) = edited(2, &json!({"nodeTimeout": "5m"}));
+    world.merge(feed(POOL), "a", &json!({"spec": {"replicas": 2}}));
     karpenter.no_capacity.insert("a");
     karpenter.run(&mut world, 40);
-    // A static pool's node is marked before the cloud is asked.
-    for reason in [Some("Drifted"), None] {
-        world.set_condition("a-1", "DisruptionReason", reason);
-        karpenter.run(&mut world, 20);
+    world.set_condition("a-1", "DisruptionReason", Some("Drifted"));
+    if let Some(reason) = reason {
+        let mut claim = world.get(Feed::Claims, "a-1").clone();
+        let launched = json!({"type": "Launched", "status": "Unknown", "reason": reason});
+        claim["metadata"] = json!({"labels": claim["metadata"]["labels"]});
+        claim["status"] = json!({"conditions": [launched]});
+        world.merge(Feed::Claims, "a-new", &claim);
     }
-    assert!(why(&mut world, "a-1").starts_with("Blocked: Karpenter gave up with no replacement launched"));
-    karpenter.no_capacity.clear();
-    assert_completes(&mut world, &mut karpenter);
+    karpenter.run(&mut world, 20);
+    assert_eq!(world.ledger().slots[0].successor.is_some(), reason.is_some());
+    world.delete(Feed::Claims, "a-new");
+    world.set_condition("a-1", "DisruptionReason", None);
+    karpenter.run(&mut world, 20);
+    (world, karpenter)
+}
+
+#[test]
+fn a_launch_that_finds_no_capacity_blocks_the_node_and_halts_nothing() {
+    for reason in [None, Some("AwaitingReconciliation"), Some("InsufficientCapacityError")] {
+        let (mut world, mut karpenter) = failing_launch(reason);
+        assert!(
+            why(&mut world, "a-1").starts_with("Blocked: Karpenter gave up with no replacement launched"),
+            "{reason:?}"
+        );
+        karpenter.no_capacity.clear();
+        assert_completes(&mut world, &mut karpenter);
+    }
+}
+
+#[test]
+fn a_launch_that_fails_for_another_reason_is_the_changes_fault() {
+    let (mut world, mut karpenter) = failing_launch(Some("LaunchFailed"));
+    karpenter.run(&mut world, 400);
+    let (reason, message) = state(&world, "Halted");
+    assert!(reason == "CanaryFailed" && message.contains("a replacement that never came up"), "{reason}: {message}");
 }
 
 #[test]

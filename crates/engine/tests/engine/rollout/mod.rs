@@ -78,10 +78,13 @@ impl World {
             let plan = rollout::plan(&self.snapshot, &self.judgements, &observations, now);
             self.turns.clone_from(&plan.turns);
             self.sightings.planned(&plan.gates.states);
-            let applied: Vec<_> = plan.writes.iter().filter(|write| is_sent(write) && self.apply(write)).collect();
+            let mut applied = Vec::new();
+            for write in plan.writes.iter().filter(|write| is_sent(write)) {
+                self.sightings.sent(write, now);
+                applied.extend(self.apply(write).then_some(write));
+            }
             for write in &applied {
                 self.turns.reach(Delivery::Stored, write);
-                self.sightings.sent(write, now);
             }
             if applied.is_empty() && (has_watched || !plan.needs_pods) {
                 self.snapshot.feeds.retain(|feed, _| plan.needs_pods || !Feed::OF_PODS.contains(feed));

@@ -57,6 +57,16 @@ fn a_revert_needs_no_resume_and_waits_for_no_step_window_or_query() {
 }
 
 #[test]
+fn nor_does_it_wait_for_a_query_if_somebody_resumes_as_well() {
+    let (mut world, mut karpenter) =
+        halted(&json!({"health": {"queries": [{"name": "errors", "query": "errors > 1"}]}}));
+    world.workload.reply = Some(Reply::Series("{}".into()));
+    undo(&mut world);
+    resume(&mut world, "prod");
+    assert_turned_back(&mut world, &mut karpenter);
+}
+
+#[test]
 fn a_halt_ends_if_its_failed_node_was_replaced_before_the_undoing_was_seen() {
     let (mut world, mut karpenter) = halted(&json!({}));
     undo(&mut world);

@@ -3,13 +3,13 @@
 use nodedrift_api::{ledger::Phase, names};
 use nodedrift_engine::{
     observe::{Delivery, Feed, Turn},
-    write::{Purpose, Target},
+    write::{Purpose, Target, Write},
 };
 use serde_json::{Value, json};
 
 use super::{
-    fleets::{drifted, handed_over, run_on, state},
-    karpenter::Karpenter,
+    fleets::{drifted, edited, entry, handed_over, roll_past_lag, run_on, state},
+    karpenter::{Karpenter, budgets},
 };
 use crate::{
     workload::{pod, pod_in},
@@ -99,23 +99,45 @@ fn a_narrow_rollouts_writes_go_before_the_starts_of_a_wide_one_but_not_before_it
     world.roll();
     world.edit(AKS, &json!({"maxPods": 2}));
     let (status, gate) = (Target::Policy("other".into()), Target::Pool("a".into()));
+    let is_watched =
+        |write: &Write| write.target == status || write.target == gate || write.purpose == Purpose::Handoff;
     // Nothing is stored of the narrow one, so its status is due in every plan.
     let order = |world: &mut World| {
         wait_ten_seconds(world);
-        let mut targets = Vec::new();
-        world.roll_while(|write| {
-            targets.extend([&status, &gate].into_iter().filter(|it| **it == write.target));
-            write.target != status && write.target != gate
-        });
-        targets
+        let plan = world.roll_while(|write| !is_watched(write));
+        let mut order: Vec<_> = plan.writes.iter().filter(|write| is_watched(write)).map(|it| it.purpose).collect();
+        order.dedup();
+        order
     };
-    world.roll_while(|write| write.target != status && write.target != gate);
+    world.roll_while(|write| !is_watched(write));
     world.pass(20);
-    assert_eq!(order(&mut world)[..2], [&status, &gate]);
+    assert_eq!(order(&mut world), [Purpose::Ledger, Purpose::Gate, Purpose::Handoff]);
 
     world.roll_while(|write| write.target != status);
     world.policy(&json!({"paused": true}));
-    assert_eq!(order(&mut world)[0], &gate);
+    assert_eq!(order(&mut world), [Purpose::Gate, Purpose::Handoff, Purpose::Stop, Purpose::Ledger]);
+}
+
+#[test]
+fn a_wide_rollouts_gate_narrows_with_its_deadline_and_shuts_at_once() {
+    let (mut world, mut karpenter) = edited(20, &json!({"maxUnavailable": 12, "canary": {"nodes": 0}}));
+    roll_past_lag(&mut world);
+    let deadline = budgets(&world, "a")[2].clone();
+    let first = world.ledger().slots[0].claim.clone();
+    karpenter.expire(&mut world, &first);
+    for _ in 0..=60 {
+        wait_ten_seconds(&mut world);
+        world.roll();
+        let budgets = budgets(&world, "a");
+        assert_eq!(budgets[1], entry(if budgets[2] == deadline { "12" } else { "11" }));
+        world.pass(1);
+    }
+    assert_eq!(budgets(&world, "a")[1], entry("11"));
+
+    world.policy(&json!({"paused": true}));
+    wait_ten_seconds(&mut world);
+    world.roll();
+    assert_eq!(budgets(&world, "a")[1], entry("0"));
 }
 
 #[test]

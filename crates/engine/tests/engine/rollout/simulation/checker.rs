@@ -73,6 +73,8 @@ pub struct Checker {
     pub paused: BTreeSet<&'static str>,
     /// The policies that have halted since the last edit.
     pub halted: BTreeSet<&'static str>,
+    /// The policies whose halt or pause the controller has seen while no watch was late.
+    seen_stopped: BTreeSet<&'static str>,
     /// How often chance has taken a trial's outcome away, as when a canary is interrupted or gets no pod.
     pub excuses: usize,
     /// By pool and build, how long each node has been seen to run well.
@@ -131,8 +133,17 @@ impl Checker {
             let is_halted = site.world.get(Feed::Policies, policy)["status"]["phase"] == "Halted";
             self.halted.extend((is_halted && is_any_bad).then_some(policy));
             require(!is_halted || is_any_bad || has_bad_nodes, Promise::GoodChangeEnds, format!("{policy} halted"))?;
+            if !self.is_stopped(policy) {
+                self.seen_stopped.remove(policy);
+            } else if site.world.late.is_none() {
+                self.seen_stopped.insert(policy);
+            }
         }
         Ok(())
+    }
+
+    fn is_stopped(&self, policy: &str) -> bool {
+        self.paused.contains(policy) || self.halted.contains(policy)
     }
 
     /// Karpenter has just begun to replace this claim.
@@ -141,8 +152,8 @@ impl Checker {
         let policy = self.policies[pool];
         // A stop takes effect when the controller can see it, and knows the versions of the claims and pools to write.
         let is_blind = [Feed::Policies, Feed::Claims, feed(POOL)].map(Some).contains(&site.world.late);
-        let is_stopped = self.paused.contains(policy) || self.halted.contains(policy);
-        require(!is_stopped || is_blind, Promise::Stops, started("after a halt or a pause"))?;
+        let is_excused = is_blind && !self.seen_stopped.contains(policy);
+        require(!self.is_stopped(policy) || is_excused, Promise::Stops, started("after a halt or a pause"))?;
 
         let busy = site.karpenter.replacing.keys().filter(|other| self.policies[pool_of(other)] == policy).count();
         require(busy <= self.max_unavailable, Promise::Pace, started(&format!("as one of {busy}")))?;

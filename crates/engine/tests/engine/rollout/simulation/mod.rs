@@ -335,6 +335,8 @@ impl History {
         self.note(format!("it is bad: {:?}", self.site.bad[&edit]));
         self.until(|history| !history.checker.halted.is_empty() || history.is_done())?;
         if let Some(&policy) = self.checker.halted.first() {
+            let end = self.turns + self.rng.usize(..20);
+            self.until(|history| history.turns > end)?;
             self.meddle(policy)?;
         }
 
