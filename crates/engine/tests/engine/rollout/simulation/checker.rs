@@ -161,6 +161,9 @@ impl Checker {
         if !self.courses.contains_key(policy) {
             return Ok(());
         }
+        // A node whose turn comes while its pods crash everywhere cannot be blamed for them.
+        let lately = Some(site.world.now - SignedDuration::from_mins(1));
+        self.excuses += usize::from(site.machines.values().any(|machine| machine.outage > lately));
         let tried = (pool.to_owned(), site.builds[pool]);
         let has_pods = site.machines.iter().any(|(name, machine)| pool_of(name) == pool && machine.serves.is_some());
         if has_pods && self.soaked(site, pool, self.soak) == 0 {

@@ -229,8 +229,6 @@ impl History {
         if POOLS.iter().all(|pool| staying.iter().filter(|it| *it == pool).count() > self.checker.max_unavailable)
             || (site.is_shared && staying.len() > self.checker.max_unavailable * self.specs.len())
         {
-            // A canary whose turn comes meanwhile cannot be blamed.
-            self.checker.excuses += 1;
             for (name, machine) in site.machines.iter_mut().filter(|(_, it)| it.serves.is_some()) {
                 let minutes = if is_old(name, machine.build) { 2 } else { 3 };
                 machine.outage = Some(site.world.now + SignedDuration::from_mins(minutes));
