@@ -61,8 +61,8 @@ pub(super) struct Controller {
 
     pub judging: Judging,
     pub planning: Planning,
-    /// During a rollout, plans come more often than the gauges are worth working out.
-    pub next_gauges: Instant,
+    /// When to work out the gauges again, and the cloud queries that are still wanted.
+    pub next_census: Instant,
 
     pub freshness: Freshness,
     pub queue: FairQueue,
@@ -120,7 +120,7 @@ impl Controller {
             cut_off: false,
             judging: Judging::default(),
             planning: Planning::new(),
-            next_gauges: Instant::now(),
+            next_census: Instant::now(),
             queue: FairQueue::default(),
             client,
             metrics,

@@ -100,11 +100,12 @@ impl Controller {
         self.observations.sightings.update(&self.index.snapshot, Timestamp::now());
         let (snapshot, judgements) = (&mut self.index.snapshot, &self.judging.judgements);
         let plan = self.planning.run(snapshot, judgements, &self.observations, &self.namespace, self.grace);
-        self.poller
-            .keep_only(&judgements.values().flat_map(|judgement| &judgement.queries).collect(), &mut snapshot.clouds);
-        if !self.planning.is_in_progress() || self.next_gauges <= began {
+        // These look at every claim too, and need not keep up with a rollout's plans.
+        if !self.planning.is_in_progress() || self.next_census <= began {
+            let queries = judgements.values().flat_map(|judgement| &judgement.queries);
+            self.poller.keep_only(&queries.collect(), &mut snapshot.clouds);
             self.metrics.set_fleet(Some(FleetGauges::of(snapshot, judgements, &plan, Timestamp::now())));
-            self.next_gauges = began + Duration::from_millis(snapshot.claims.len().max(1_000) as u64);
+            self.next_census = began + Duration::from_millis(snapshot.claims.len().max(1_000) as u64);
         }
         self.observations.turns.clone_from(&plan.turns);
         self.observations.sightings.planned(&plan.gates.states);
