@@ -3,7 +3,7 @@
 
 use nodedrift_api::agent::Report;
 use nodedrift_engine::{
-    decide::Verdict,
+    detect::Verdict,
     model::{image::ImageId, profile::ImageFormat, settings},
     value::{FieldPath, Quantity, Version, parse_duration},
 };

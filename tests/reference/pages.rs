@@ -194,7 +194,7 @@ pub fn metrics() -> Page {
 pub fn json() -> Page {
     const STATUS: &str = "nodedrift/src/commands/status/document.rs";
     const ITEMS: &str = "nodedrift/src/output/report.rs";
-    const TRIAL: &str = "engine/src/commands/trial/report.rs";
+    const TRIAL: &str = "engine/src/preview/trial/report.rs";
     let keys = |types: &[_]| meanings("Key", types);
     let rollouts = &yaml("config/crd/driftpolicies.yaml")["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["properties"]
         ["status"];
@@ -210,14 +210,14 @@ pub fn json() -> Page {
         "An entry of `nodes` has these:",
         &keys(&[(ITEMS, "NodeItem"), (STATUS, "NodeRow")]),
         "An entry of `rollouts` has these:",
-        &keys(&[("engine/src/commands/overview.rs", "Overview"), (STATUS, "Rollout")]),
+        &keys(&[("engine/src/report/overview.rs", "Overview"), (STATUS, "Rollout")]),
         "## plan",
         &keys(&[
             ("nodedrift/src/commands/plan/report.rs", "Report"),
             ("nodedrift/src/commands/plan/remarks.rs", "Remarks"),
         ]),
         "A doubt has one of these causes:",
-        &meanings("Cause", &[("engine/src/commands/preview/doubt.rs", "Cause")]),
+        &meanings("Cause", &[("engine/src/preview/plan/doubt.rs", "Cause")]),
         "## try",
         "It prints `{items, warnings}`, with an item for each pool:",
         &keys(&[(TRIAL, "Item")]),
@@ -225,7 +225,7 @@ pub fn json() -> Page {
         &keys(&[(TRIAL, "Check")]),
         "## history",
         "It prints `{items}`. For a class or a pool, each is a revision:",
-        &keys(&[("engine/src/commands/history.rs", "Entry")]),
+        &keys(&[("engine/src/report/history.rs", "Entry")]),
         "For a policy, each is a rollout:",
         &table(["Key", "Type", "Meaning"], history),
         "## The agent's status file",

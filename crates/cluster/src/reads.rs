@@ -10,7 +10,7 @@ use kube::{
     core::{ApiResource, DynamicObject, ObjectMeta, Request},
 };
 use nodedrift_api::View;
-use nodedrift_engine::{commands::fate::PolicyEvent, value::Version};
+use nodedrift_engine::{report::fate::PolicyEvent, value::Version};
 use serde::de::DeserializeOwned;
 
 use crate::{

@@ -7,17 +7,21 @@
 //! - [`model`] says what a class, an image and a machine are.
 //! - [`karpenter`] holds what we assume of Karpenter.
 //! - [`observe`] folds what is seen of a cluster into a snapshot.
-//! - [`decide`] turns a snapshot into verdicts.
+//! - [`detect`] turns a snapshot into verdicts.
 //! - [`act`] turns those into writes.
 //! - [`rollout`] cures the nodes that are drifted.
-//! - [`commands`] has what only the command line needs.
+//! - [`report`] says where nodes and rollouts stand.
+//! - [`preview`] plans an edit, tries it, and undoes it.
+//! - [`commands`] has the writes that only the command line sends.
 
 pub mod act;
 pub mod commands;
-pub mod decide;
+pub mod detect;
 pub mod karpenter;
 pub mod model;
 pub mod observe;
+pub mod preview;
+pub mod report;
 pub mod rollout;
 pub mod value;
 pub mod write;

@@ -10,14 +10,14 @@ use nodedrift_cluster::{
     Error, Index, Observer, Scope, Sender, Slim, Touched, install_lease, is_held, reads, resources, within,
 };
 use nodedrift_engine::{
-    commands::outlook::Outlook,
-    decide::{
+    detect::{
         Grace, Judgements, Verdict,
         checks::{self, CheckState},
         judge_all,
     },
     model::profile::Profiles,
     observe::{ControllerConfigMap, Feed, FeedState, Snapshot},
+    report::outlook::Outlook,
     value::{MissingKind, ServerVersion},
 };
 

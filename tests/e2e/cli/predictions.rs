@@ -4,7 +4,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use fastrand::Rng;
-use nodedrift_engine::decide::Verdict;
+use nodedrift_engine::detect::Verdict;
 use nodedrift_testkit::{AKS, Cluster, EC2, HOST, Kind, condition, eventually, holds, name_of, paths, pool};
 use serde_json::{Value, json};
 

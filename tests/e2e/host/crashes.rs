@@ -7,7 +7,7 @@ use nodedrift_agent::{
     repair::{
         journal::{Journal, Work},
         runner::Repair,
-        state::{REPAIR, ROLLBACK, RepairState, Step},
+        state::{REPAIR, ROLLBACK, RepairState, RepairStep},
     },
 };
 use nodedrift_api::{agent::Request, host::KubeletSettings};
@@ -134,7 +134,7 @@ async fn a_kubelet_that_inherits_the_command_lock_does_not_keep_it() {
     let daemon = r#"exec 3<&0; while [ -d "$0" ]; do sleep 0.1; done <&3 >/dev/null 2>&1 &"#;
     config.commands.stop = vec!["true".to_owned()];
     config.commands.start = ["sh", "-c", daemon, directory.path().to_str().unwrap()].map(str::to_owned).into();
-    let state = RepairState::Repairing { steps: vec![Step::Start] };
+    let state = RepairState::Repairing { steps: vec![RepairStep::Start] };
     let journal = Journal { request: upgrade(), state, work: Work::default() };
     fs::write(config.state_dir.join("journal.json"), json!(journal).to_string()).unwrap();
 

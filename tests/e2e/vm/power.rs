@@ -1,7 +1,7 @@
 //! The power fails at each step of a repair, at the worst moment: the step has had its effect, and is not on record.
 //! One repair takes all the cuts in turn, since a boot is dear. `host::crashes` kills the agent at each step alone.
 
-use nodedrift_agent::repair::state::{REPAIR, ROLLBACK, Step};
+use nodedrift_agent::repair::state::{REPAIR, ROLLBACK, RepairStep};
 use nodedrift_testkit::{
     holds, paths,
     vm::{Host, NODE},
@@ -36,7 +36,7 @@ async fn ask(host: &Host, id: &str) {
 }
 
 /// Has the agent freeze at the end of each of these steps, once.
-async fn hold_at(host: &Host, steps: &[Step], undoing: bool) {
+async fn hold_at(host: &Host, steps: &[RepairStep], undoing: bool) {
     let names: Vec<_> = steps.iter().map(|step| format!("{step:?}-{undoing}")).collect();
     host.sh(&format!("cd /etc/holds; touch {}; sync", names.join(" "))).await;
 }
@@ -50,17 +50,17 @@ async fn printed(host: &Host, script: &str) -> String {
     .await
 }
 
-async fn is_held_at(host: &Host, step: Step, undoing: bool) {
+async fn is_held_at(host: &Host, step: RepairStep, undoing: bool) {
     assert_eq!(printed(host, "cat /run/held").await.trim(), format!("{step:?}-{undoing}"), "{}", host.logs().await);
 }
 
-async fn resumes_at(host: &Host, step: Step, undoing: bool) {
+async fn resumes_at(host: &Host, step: RepairStep, undoing: bool) {
     let line = printed(host, "journalctl -b -o cat -u nodedrift-agent | grep -m1 'step started'").await;
     assert_has(&line, &[&format!("step={step:?} undoing={undoing}")]);
 }
 
 /// Asks for a repair, cuts the power at each of these steps, and returns the agent's answer.
-async fn cut_at_each(host: &mut Host, id: &str, steps: &[Step], undoing: bool) -> Value {
+async fn cut_at_each(host: &mut Host, id: &str, steps: &[RepairStep], undoing: bool) -> Value {
     hold_at(host, steps, undoing).await;
     ask(host, id).await;
     for &step in steps {
@@ -68,11 +68,11 @@ async fn cut_at_each(host: &mut Host, id: &str, steps: &[Step], undoing: bool) -
         host.cut_power().await;
         resumes_at(host, step, undoing).await;
         // An agent that went on from here during a shutdown could start neither the new kubelet nor the old one.
-        if step == Step::Install {
-            is_held_at(host, Step::Configure, undoing).await;
-            hold_at(host, &[Step::Configure], undoing).await;
+        if step == RepairStep::Install {
+            is_held_at(host, RepairStep::Configure, undoing).await;
+            hold_at(host, &[RepairStep::Configure], undoing).await;
             host.reboot().await;
-            resumes_at(host, Step::Configure, undoing).await;
+            resumes_at(host, RepairStep::Configure, undoing).await;
         }
     }
     let has_ended = |status: &Value| status["repair"]["id"] == id && status["repair"]["state"] != "Running";

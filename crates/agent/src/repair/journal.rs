@@ -6,7 +6,7 @@ use nodedrift_api::agent::{Answer, Request, State};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::state::{RepairState, Step};
+use super::state::{RepairState, RepairStep};
 use crate::{
     config::Config,
     error::{Doing, Error, Result},
@@ -75,7 +75,7 @@ struct Stored {
     request: Request,
     state: State,
     message: String,
-    steps: Vec<Step>,
+    steps: Vec<RepairStep>,
     undoing: bool,
     work: Work,
 }

@@ -11,7 +11,7 @@ use super::{
     paths::Owner,
     prepare,
     request::{self, Refusal},
-    state::{Outcome, REPAIR, RepairState, Step},
+    state::{Outcome, REPAIR, RepairState, RepairStep},
     steps,
 };
 use crate::{
@@ -49,8 +49,8 @@ impl Repair {
     pub(crate) async fn wait_for_boot(&self) {
         let RepairState::Repairing { steps } = &self.journal.state else { return };
         let needs_kubelet = match steps.first() {
-            Some(Step::Preflight | Step::Download) => true,
-            Some(Step::Backup | Step::Stop) => false,
+            Some(RepairStep::Preflight | RepairStep::Download) => true,
+            Some(RepairStep::Backup | RepairStep::Stop) => false,
             _ => return,
         };
         let is_up = async || {
@@ -106,9 +106,9 @@ impl Repair {
         self.journal.save(&self.config)
     }
 
-    async fn attempt(&mut self, step: Step) -> Outcome {
+    async fn attempt(&mut self, step: RepairStep) -> Outcome {
         // The last moment at which nothing has to be undone.
-        if let (Step::Stop, RepairState::Repairing { .. }) = (step, &self.journal.state)
+        if let (RepairStep::Stop, RepairState::Repairing { .. }) = (step, &self.journal.state)
             && let Err(error) = self.check_request_stands().await
         {
             // We may have stopped the kubelet just before a crash.

@@ -11,7 +11,7 @@ use nodedrift_api::agent::State;
 use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize)]
-pub enum Step {
+pub enum RepairStep {
     Preflight,
     Download,
     Backup,
@@ -25,27 +25,28 @@ pub enum Step {
 }
 
 /// The checks and the download come before the kubelet is stopped, so that their failure costs nothing.
-pub const REPAIR: [Step; 8] = [
-    Step::Preflight,
-    Step::Download,
-    Step::Backup,
-    Step::Stop,
-    Step::Install,
-    Step::Configure,
-    Step::Start,
-    Step::Confirm,
+pub const REPAIR: [RepairStep; 8] = [
+    RepairStep::Preflight,
+    RepairStep::Download,
+    RepairStep::Backup,
+    RepairStep::Stop,
+    RepairStep::Install,
+    RepairStep::Configure,
+    RepairStep::Start,
+    RepairStep::Confirm,
 ];
-pub const ROLLBACK: [Step; 4] = [Step::Stop, Step::Restore, Step::Start, Step::ConfirmRestored];
+pub const ROLLBACK: [RepairStep; 4] =
+    [RepairStep::Stop, RepairStep::Restore, RepairStep::Start, RepairStep::ConfirmRestored];
 
 /// `steps` are those still to run, and the first of them may have run in part.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum RepairState {
     Repairing {
-        steps: Vec<Step>,
+        steps: Vec<RepairStep>,
     },
     /// `cause` is why the repair failed, followed by whatever has failed in the rollback.
     RollingBack {
-        steps: Vec<Step>,
+        steps: Vec<RepairStep>,
         cause: String,
     },
     Succeeded,
@@ -74,7 +75,7 @@ pub enum Outcome {
 
 impl RepairState {
     /// The step to run now, unless the repair has ended.
-    pub fn step(&self) -> Option<Step> {
+    pub fn step(&self) -> Option<RepairStep> {
         match self {
             Self::Repairing { steps } | Self::RollingBack { steps, .. } => steps.first().copied(),
             Self::Succeeded | Self::Unchanged { .. } | Self::RolledBack { .. } | Self::Broken { .. } => None,
@@ -90,7 +91,9 @@ impl RepairState {
                 ([] | [_], Outcome::Done) => Self::Succeeded,
                 ([_, rest @ ..], Outcome::Done) => Self::Repairing { steps: rest.into() },
                 (_, Outcome::CalledOff(error))
-                | ([Step::Preflight | Step::Download | Step::Backup, ..], Outcome::Failed(error)) => unchanged(error),
+                | ([RepairStep::Preflight | RepairStep::Download | RepairStep::Backup, ..], Outcome::Failed(error)) => {
+                    unchanged(error)
+                }
                 (_, Outcome::Failed(error)) => Self::RollingBack { steps: ROLLBACK.into(), cause: error.clone() },
             },
             Self::RollingBack { steps, cause } => match (steps.as_slice(), outcome) {

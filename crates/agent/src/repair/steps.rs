@@ -9,7 +9,7 @@ use super::{
     journal::Work,
     paths::{Binaries, DropIns, Owner},
     prepare, rehearsal,
-    state::Step,
+    state::RepairStep,
 };
 use crate::{
     config::Config,
@@ -18,34 +18,34 @@ use crate::{
 };
 
 /// The preflight fills in `work`, and the other steps follow it.
-pub(super) async fn run(step: Step, config: &Config, request: &Request, work: &mut Work) -> Result<()> {
+pub(super) async fn run(step: RepairStep, config: &Config, request: &Request, work: &mut Work) -> Result<()> {
     let (binaries, drop_ins) = (Binaries::of(config, Owner::Agent), DropIns::of(config));
     match step {
-        Step::Preflight => *work = prepare::inspect(config, request, Owner::Agent).await?,
-        Step::Download => {
+        RepairStep::Preflight => *work = prepare::inspect(config, request, Owner::Agent).await?,
+        RepairStep::Download => {
             prepare::fetch(config, work, Owner::Agent).await?;
             rehearsal::run(config, work, Owner::Agent).await?;
         }
-        Step::Backup => back_up(&binaries, &drop_ins)?,
-        Step::Stop => service::stop(config).await?,
-        Step::Install => {
+        RepairStep::Backup => back_up(&binaries, &drop_ins)?,
+        RepairStep::Stop => service::stop(config).await?,
+        RepairStep::Install => {
             // If the staged file is gone, this step had got that far before a crash.
             if work.install.is_some() && binaries.staged.exists() {
                 files::rename(&binaries.staged, &binaries.live)?;
             }
         }
-        Step::Configure => {
+        RepairStep::Configure => {
             if let Some(drop_in) = work.drop_in_bytes() {
                 files::write(&drop_ins.live, &drop_in)?;
             }
         }
-        Step::Start => start(config, work).await?,
-        Step::Confirm => {
+        RepairStep::Start => start(config, work).await?,
+        RepairStep::Confirm => {
             let version = request.kubernetes_version.as_ref().unwrap_or(&work.old_version);
             confirm(config, version, request.kubelet.as_ref()).await?;
         }
-        Step::Restore => restore(&binaries, &drop_ins)?,
-        Step::ConfirmRestored => confirm(config, &work.old_version, None).await?,
+        RepairStep::Restore => restore(&binaries, &drop_ins)?,
+        RepairStep::ConfirmRestored => confirm(config, &work.old_version, None).await?,
     }
     Ok(())
 }

@@ -11,7 +11,7 @@ use nodedrift_engine::{
         conditions::{self, DriftedOwner},
         stamp,
     },
-    decide::{Grace, Judgement, Judgements, judge},
+    detect::{Grace, Judgement, Judgements, judge},
     model::cloud::{Query, Reading},
     observe::Snapshot,
     write::{Purpose, Write},

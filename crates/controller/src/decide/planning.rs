@@ -8,9 +8,9 @@ use jiff::{SignedDuration, Timestamp};
 use nodedrift_api::Text;
 use nodedrift_engine::{
     act::{adoption, publish, revisions},
-    commands::rollback,
-    decide::Judgements,
+    detect::Judgements,
     observe::{Feed, Observations, Snapshot},
+    preview::rollback,
     rollout::{self, Plan, WaitReason},
     write::{Purpose, Target, Write},
 };

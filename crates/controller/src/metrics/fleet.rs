@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, fmt};
 use jiff::Timestamp;
 use nodedrift_api::{Text, names, policy::DriftPolicyStatus, safeguards::QueryState};
 use nodedrift_engine::{
-    decide::{
+    detect::{
         FindingKind, Judgements, Status,
         unclaimed::{NodeVerdict, Unclaimed, judge_unclaimed},
     },

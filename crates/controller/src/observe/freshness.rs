@@ -11,7 +11,7 @@ use kube::{Client, api::ListParams, core::ObjectMeta};
 use nodedrift_api::{Claim, ClassRef, Text};
 use nodedrift_cluster::{Error, Index, reads};
 use nodedrift_engine::{
-    decide::Template,
+    detect::Template,
     observe::{Feed, timeline::Generation},
 };
 use tokio::{sync::Semaphore, task::JoinSet, time::Instant};

@@ -9,7 +9,7 @@ use nodedrift_api::{
 use serde_json::Value;
 
 use crate::{
-    decide::{Judgement, Status, Verdict},
+    detect::{Judgement, Status, Verdict},
     karpenter::karpenters_drifted,
     observe::{Feed, Snapshot},
     value::MissingReason,

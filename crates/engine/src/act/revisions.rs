@@ -9,7 +9,7 @@ use nodedrift_api::{ClassRef, Text, names};
 
 use super::{stamp, vault};
 use crate::{
-    decide::Template,
+    detect::Template,
     model::spec::hidden_in,
     observe::{
         ClassHistory, Feed, Snapshot,

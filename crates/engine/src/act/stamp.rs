@@ -6,7 +6,7 @@ use std::collections::BTreeSet;
 use nodedrift_api::{Claim, Meta, Text, names};
 
 use crate::{
-    decide::{Baseline, Template, Verdict},
+    detect::{Baseline, Template, Verdict},
     model::spec::SpecHash,
     observe::{ClassHistory, Feed, Snapshot, vault::Keying},
     value::MissingReason,

@@ -9,9 +9,12 @@ use nodedrift_api::{
 
 use crate::{
     act::conditions,
-    decide::Verdict,
-    karpenter::provider_hash::{RECORDS, is_shielded},
-    karpenter::{handoff::HandOff, karpenters_drifted},
+    detect::Verdict,
+    karpenter::{
+        handoff::HandOff,
+        karpenters_drifted,
+        provider_hash::{RECORDS, is_shielded},
+    },
     observe::{Snapshot, stops::stoppable},
     rollout::effects::{gate, hand_off, holds, provider_hash, repair, taint},
     write::{Op, Purpose, Target, Write, guarded},

@@ -7,9 +7,9 @@ use nodedrift_api::{
     safeguards::Approval,
 };
 
-use super::overview::Step;
 use crate::{
     observe::Policy,
+    report::overview::Position,
     value::to_text,
     write::{MergePatch, Op, Purpose, Target, Write},
 };
@@ -40,6 +40,6 @@ fn position(policy: &Policy) -> String {
     }
     let state = policy.condition("Progressing");
     let state = state.map(|state| format!("{} ({})", state.reason, state.message));
-    let parts: Vec<_> = state.into_iter().chain(Step::of(policy).map(|step| step.to_string())).collect();
+    let parts: Vec<_> = state.into_iter().chain(Position::of(policy).map(|step| step.to_string())).collect();
     parts.join("; ")
 }

@@ -22,7 +22,7 @@ use super::{
     wait::{Wait, WaitReason},
 };
 use crate::{
-    decide::{Check, versions::of_kubelet},
+    detect::{Check, versions::of_kubelet},
     karpenter::handoff::HandOff,
     observe::{Feed, FeedState, repair::has_our_marks, stops::Kept},
 };

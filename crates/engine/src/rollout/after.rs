@@ -18,7 +18,7 @@ use super::{
     wait::{Wait, WaitReason},
 };
 use crate::{
-    decide::{
+    detect::{
         Status,
         checks::{
             image::{self, Next},

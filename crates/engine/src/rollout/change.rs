@@ -21,7 +21,7 @@ use super::{
     phase::Run,
 };
 use crate::{
-    decide::{
+    detect::{
         Check, Finding, Template,
         checks::image::{self, Next},
     },

@@ -20,7 +20,7 @@ use super::{
     wait::{Wait, WaitReason},
 };
 use crate::{
-    decide::{Judgement, Judgements, Status, checks::Inputs},
+    detect::{Judgement, Judgements, Status, checks::Inputs},
     karpenter::{Pool, Release, blockers},
     model::spec::has_hidden_key,
     observe::{

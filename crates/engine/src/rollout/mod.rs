@@ -46,7 +46,7 @@ pub use self::{
     wait::{Wait, WaitReason},
 };
 use crate::{
-    decide::Judgements,
+    detect::Judgements,
     observe::{Ask, ControllerConfigMap, Feed, Observations, Policy, Snapshot, Turns},
     write::Write,
 };

@@ -23,7 +23,7 @@ use super::{
     steps,
 };
 use crate::{
-    decide::{Check, Finding, FindingKind, Judgement},
+    detect::{Check, Finding, FindingKind, Judgement},
     karpenter::blockers,
     observe::HaltReason,
     value::{Reason, clip, digest, human},

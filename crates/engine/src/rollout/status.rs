@@ -22,7 +22,7 @@ use super::{
     wait::WaitReason,
 };
 use crate::{
-    decide::Status,
+    detect::Status,
     karpenter::{
         Pool,
         gate::{DECLARATION, Gate, is_contested},

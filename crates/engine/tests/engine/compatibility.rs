@@ -12,7 +12,7 @@ use nodedrift_api::{
 };
 use nodedrift_engine::{
     act::adoption,
-    decide::Verdict,
+    detect::Verdict,
     karpenter::{
         Hold,
         gate::Gate,

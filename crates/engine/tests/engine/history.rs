@@ -1,12 +1,12 @@
 //! What `history` lists, and the patches that `rollback` works out.
 
 use nodedrift_engine::{
-    commands::{
+    observe::Feed,
+    preview::rollback::{Rollback, rollback},
+    report::{
         history::Entry,
-        rollback::{Rollback, rollback},
         subject::{self, Subject},
     },
-    observe::Feed,
 };
 use serde_json::{Value, json};
 
@@ -29,7 +29,7 @@ fn back(world: &mut World, given: &str, to: Option<&str>) -> Result<Rollback, St
 }
 
 fn patches(world: &mut World, given: &str) -> Value {
-    let steps = back(world, given, None).unwrap().steps;
+    let steps = back(world, given, None).unwrap().undos;
     steps.into_iter().map(|step| (step.object.to_string(), step.patch.expose().clone())).collect()
 }
 
@@ -77,7 +77,7 @@ fn a_patch_nulls_what_was_added_sends_lists_whole_and_restores_the_revision() {
     world.edit(TOY, &json!({"same": 2}));
     let first = entries(&mut world, "toynodeclass/default").remove(0).revision;
     let digest = &first.rsplit('-').next().unwrap()[..6];
-    let step = back(&mut world, "toynodeclass/default", Some(digest)).unwrap().steps.remove(0);
+    let step = back(&mut world, "toynodeclass/default", Some(digest)).unwrap().undos.remove(0);
     world.touch(TOY, step.patch.expose());
     assert_eq!((&world.get(feed(TOY), "default")["spec"].clone(), &*world.reason("a")), (&spec, "InSync"));
     refuses(&mut world, "toynodeclass/default", Some(&first), "already");

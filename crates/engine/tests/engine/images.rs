@@ -1,7 +1,7 @@
 //! The image check: pins, published lists and galleries.
 
 use nodedrift_engine::{
-    decide::Check,
+    detect::Check,
     model::{
         cloud::{Access, Listing, Machine, MachineScope, Query, Reading, Release, Subject},
         image::GalleryVersion,

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use jiff::{SignedDuration, Timestamp};
 use nodedrift_engine::{
-    decide::Verdict,
+    detect::Verdict,
     model::{
         cloud::{Access, Clouds, Location, MachineScope},
         image::{GalleryVersion, ImageId},

@@ -2,12 +2,12 @@
 
 use nodedrift_api::{GroupKind, Untyped, decode};
 use nodedrift_engine::{
-    commands::preview::{
+    model::profile::{Profile, Profiles},
+    observe::Feed,
+    preview::plan::{
         Applier, Deletion, Edit, Preview, Proposal, Reading, Standing, merge_patch, placeholders, policy_kind, preview,
         readings,
     },
-    model::profile::{Profile, Profiles},
-    observe::Feed,
 };
 use serde_json::{Value, json};
 

@@ -2,7 +2,7 @@
 
 use nodedrift_api::names;
 use nodedrift_engine::{
-    decide::Status,
+    detect::Status,
     model::profile::{Profile, Profiles},
     observe::Feed,
 };

@@ -3,7 +3,7 @@
 use nodedrift_api::{GroupKind, names};
 use nodedrift_engine::{
     act::revisions,
-    decide::Verdict,
+    detect::Verdict,
     model::{
         profile::{Profile, Profiles},
         spec::{Rules, Schema, redact, sensitive_strings},

@@ -3,7 +3,8 @@
 use jiff::{SignedDuration, Timestamp};
 use nodedrift_api::{Claim, decode};
 use nodedrift_engine::{
-    commands::trial::{
+    observe::{SeenBy, Snapshot},
+    preview::trial::{
         launch::Launch,
         pods::needs_of,
         report::{Stop, Subject},
@@ -15,7 +16,6 @@ use nodedrift_engine::{
         timing::Timing,
         workloads::{Declarations, Workloads},
     },
-    observe::{SeenBy, Snapshot},
 };
 use serde_json::{Value, json};
 

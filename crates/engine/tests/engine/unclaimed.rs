@@ -1,7 +1,7 @@
 //! Nodes with no claim: their groups, and what is found by comparing them.
 
 use nodedrift_engine::{
-    decide::unclaimed::{NodeVerdict, judge_unclaimed},
+    detect::unclaimed::{NodeVerdict, judge_unclaimed},
     observe::Feed,
     value::Support,
 };

@@ -1,7 +1,7 @@
 //! What a verdict says, and what missing inputs do to it.
 
 use nodedrift_engine::{
-    decide::{Check, Finding, Verdict},
+    detect::{Check, Finding, Verdict},
     observe::{Feed, FeedState},
     value::{FieldPath, MissingInput, MissingReason, Reason, Segment},
 };

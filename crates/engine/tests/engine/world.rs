@@ -12,7 +12,7 @@ use nodedrift_engine::{
         conditions::{self, DriftedOwner},
         publish, revisions, stamp, vault,
     },
-    decide::{Grace, Judgements, Verdict, judge},
+    detect::{Grace, Judgements, Verdict, judge},
     model::{
         profile::Profiles,
         spec::{Key, Schema},

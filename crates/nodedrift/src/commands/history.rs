@@ -5,7 +5,7 @@ use clap::ValueEnum;
 use jiff::Timestamp;
 use nodedrift_api::progress::{Outcome, RolloutRecord};
 use nodedrift_engine::{
-    commands::{
+    report::{
         history::Entry,
         subject::{self, Subject},
     },

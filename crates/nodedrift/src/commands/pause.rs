@@ -5,8 +5,8 @@ use jiff::Timestamp;
 use nodedrift_api::{GroupKind, ledger, names};
 use nodedrift_cluster::{Sender, reads};
 use nodedrift_engine::{
-    commands::warnings::governs_nothing,
     observe::{ControllerConfigMap, Feed, Policy, Stops, stops::halt_of},
+    report::warnings::governs_nothing,
     rollout::effects::{
         gate,
         stops::{self, Stop},

@@ -6,7 +6,7 @@ use nodedrift_api::{Claim, names};
 use nodedrift_cluster::reads;
 use nodedrift_engine::{
     act::stamp,
-    decide::{Grace, judge},
+    detect::{Grace, judge},
     observe::Feed,
     write::{Purpose, Target, Write},
 };

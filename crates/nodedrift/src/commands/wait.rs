@@ -7,13 +7,13 @@ use indicatif::{ProgressBar, ProgressStyle};
 use jiff::Timestamp;
 use nodedrift_api::{Claim, Text};
 use nodedrift_engine::{
-    commands::{
+    detect::{Judgements, Status},
+    observe::{Feed, Snapshot},
+    report::{
         advice,
         outcome::{self, RolloutOutcome},
         outlook::policy_name,
     },
-    decide::{Judgements, Status},
-    observe::{Feed, Snapshot},
 };
 
 use crate::{

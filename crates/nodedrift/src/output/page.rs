@@ -3,7 +3,7 @@
 use std::fmt;
 
 use anstyle::{AnsiColor, Style};
-use nodedrift_engine::decide::Status;
+use nodedrift_engine::detect::Status;
 
 use super::text::clean;
 

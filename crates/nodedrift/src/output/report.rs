@@ -3,7 +3,7 @@
 use anyhow::Result;
 use nodedrift_api::Claim;
 use nodedrift_engine::{
-    decide::{Finding, Status, Verdict, unclaimed::NodeVerdict},
+    detect::{Finding, Status, Verdict, unclaimed::NodeVerdict},
     observe::Snapshot,
 };
 use serde::Serialize;

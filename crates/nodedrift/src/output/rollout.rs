@@ -10,8 +10,8 @@ use nodedrift_api::{
     safeguards::{Approval, QueryState},
 };
 use nodedrift_engine::{
-    commands::overview::{Flight, Named, Overview, Soak, Step, WorkloadState},
     observe::step::Amount,
+    report::overview::{Flight, Named, Overview, Position, Soak, WorkloadState},
     value::{count, human, some_of},
 };
 
@@ -135,7 +135,7 @@ fn change(Difference { pool, from, to, fields }: &Difference) -> String {
     )
 }
 
-fn steps(page: &mut Page, current: &Step) {
+fn steps(page: &mut Page, current: &Position) {
     let described = current.all.iter().map(|step| {
         let nodes = match step.nodes {
             Amount::Nodes(nodes) => count(nodes, "node"),

@@ -1,6 +1,6 @@
 //! Text from the cluster goes through [`clean`] or [`code`], so that it stays text.
 
-use nodedrift_engine::decide::{Check, Finding, FindingKind};
+use nodedrift_engine::detect::{Check, Finding, FindingKind};
 
 /// What was not checked on Nodes with no claim.
 pub const PEERS_ONLY: &str = "a Node with no NodeClaim is compared only with the API server and with its group; \

@@ -8,7 +8,7 @@ use nodedrift_api::{
 };
 
 use crate::{
-    decide::{Finding, checks::on_disk},
+    detect::{Finding, checks::on_disk},
     observe::{HaltReason, Policy},
     rollout::{
         change,

@@ -20,7 +20,7 @@ use serde::Deserialize;
 
 use super::interface::{Cure, Move, Prescription, changed_on_host, needs_policy, refusal};
 use crate::{
-    decide::{
+    detect::{
         Check, Finding,
         checks::{on_disk, version},
     },

@@ -13,7 +13,7 @@ use nodedrift_api::{
 
 use super::interface::{Cure, Move, refusal};
 use crate::{
-    decide::{
+    detect::{
         Check, Finding, Template,
         checks::{
             image::{self, Next},

@@ -10,7 +10,7 @@ use nodedrift_api::{
 
 use super::holds::is_to_start;
 use crate::{
-    decide::{Check, Verdict},
+    detect::{Check, Verdict},
     karpenter::handoff::{self, HANDED_OVER, HandOff, pool_hash},
     observe::Snapshot,
     rollout::fleet::Fleet,

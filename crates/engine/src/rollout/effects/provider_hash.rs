@@ -4,7 +4,7 @@
 use nodedrift_api::{Claim, names};
 
 use crate::{
-    decide::Template,
+    detect::Template,
     karpenter::{
         handoff::HandOff,
         provider_hash::{ProviderHash, Saved, is_shielded, saved},

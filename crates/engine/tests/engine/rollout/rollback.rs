@@ -1,11 +1,9 @@
 //! The freeze, and the controller's own rollback.
 
 use nodedrift_engine::{
-    commands::{
-        rollback::{automatic, rollback},
-        subject::Subject,
-    },
     observe::Feed,
+    preview::rollback::{automatic, rollback},
+    report::subject::Subject,
 };
 use serde_json::json;
 
@@ -190,8 +188,8 @@ fn a_bad_image_of_gce_is_pinned_away_by_its_id() {
     world.publish(GCE, "ImagesReady", &json!({"images": [{"sourceImage": bad, "requirements": []}]}));
     assert_eq!(world.lasting("a").reason(), "ImageVersionDrift");
     let policy = Subject::Policy(&world.snapshot.policies[0]);
-    let steps = rollback(&world.snapshot, &world.judgements, policy, None, world.now).unwrap().steps;
-    let pinned = &steps[0].patch.expose()["spec"];
+    let undos = rollback(&world.snapshot, &world.judgements, policy, None, world.now).unwrap().undos;
+    let pinned = &undos[0].patch.expose()["spec"];
     assert_eq!(
         (&pinned["imageSelectorTerms"][0], &pinned["imageFamily"]),
         (&json!({"id": good}), &json!("ContainerOptimizedOS"))

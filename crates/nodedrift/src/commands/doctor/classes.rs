@@ -6,7 +6,7 @@ use kube::{Client, core::ApiResource};
 use nodedrift_api::GroupKind;
 use nodedrift_cluster::{Error, Objects};
 use nodedrift_engine::{
-    decide::{Check, Verdict},
+    detect::{Check, Verdict},
     observe::Snapshot,
     value::MissingReason,
 };

@@ -12,12 +12,12 @@ use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use nodedrift_api::{GroupKind, Text, names, policy::Action};
 use nodedrift_engine::{
-    commands::{
+    karpenter::Release,
+    observe::{Feed, FeedState, Snapshot},
+    report::{
         outcome::{self, RolloutOutcome},
         warnings::{budget_warnings, governs_nothing, trials},
     },
-    karpenter::Release,
-    observe::{Feed, FeedState, Snapshot},
 };
 
 use self::{actor::Actor, report::Report};

@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 use nodedrift_api::Claim;
 use nodedrift_engine::{
-    decide::{
+    detect::{
         Check, Finding, FindingKind, Template, Verdict,
         checks::{self, CheckState, Outcome},
     },

@@ -3,8 +3,8 @@
 use anyhow::{Result, bail};
 use nodedrift_cluster::reads;
 use nodedrift_engine::{
-    commands::fate::{self, Ending},
-    decide::Judgements,
+    detect::Judgements,
+    report::fate::{self, Ending},
     value::human,
 };
 

@@ -4,10 +4,10 @@ use std::collections::BTreeMap;
 
 use nodedrift_api::Claim;
 use nodedrift_engine::{
-    commands::{advice, outlook::Outlook, overview::Overview, warnings::governs_nothing},
-    decide::{Judgements, Status, Verdict},
+    detect::{Judgements, Status, Verdict},
     karpenter::Pool,
     observe::Policy,
+    report::{advice, outlook::Outlook, overview::Overview, warnings::governs_nothing},
     rollout::WaitReason,
 };
 

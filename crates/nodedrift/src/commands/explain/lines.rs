@@ -2,9 +2,9 @@
 
 use nodedrift_api::ledger::{Method, Slot};
 use nodedrift_engine::{
-    commands::{advice, outlook::Outlook, overview::Soak},
-    decide::Status,
+    detect::Status,
     observe::Policy,
+    report::{advice, outlook::Outlook, overview::Soak},
     rollout::WaitReason,
 };
 

@@ -11,7 +11,7 @@ mod unclaimed;
 
 use anyhow::Result;
 use jiff::Timestamp;
-use nodedrift_engine::commands::warnings::budget_warnings;
+use nodedrift_engine::report::warnings::budget_warnings;
 
 use self::{lines::Depth, subject::Subject};
 use crate::{

@@ -4,12 +4,12 @@ use anyhow::{Result, bail};
 use jiff::Timestamp;
 use nodedrift_api::Claim;
 use nodedrift_engine::{
-    commands::{
+    detect::{Judgements, Status, judge},
+    report::{
         advice,
         blockers::{Obstacles, obstacles},
         outlook::{Outlook, Turn},
     },
-    decide::{Judgements, Status, judge},
 };
 
 use super::{

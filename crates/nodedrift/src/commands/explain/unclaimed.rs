@@ -4,7 +4,7 @@ use anyhow::{Result, bail, ensure};
 use jiff::Timestamp;
 use nodedrift_api::Node;
 use nodedrift_engine::{
-    decide::{
+    detect::{
         Status,
         unclaimed::{NodeCheck, NodeVerdict, is_virtual, judge_unclaimed},
     },

@@ -8,8 +8,8 @@ use kube::api::{Patch, PatchParams, PostParams};
 use nodedrift_api::{ClassRef, Untyped};
 use nodedrift_cluster::{Error, Served, resources, within};
 use nodedrift_engine::{
-    commands::preview::merge_patch,
     model::spec::{sensitive_strings, shown_name},
+    preview::plan::merge_patch,
     value::{FieldPath, Segment},
 };
 use serde::Deserialize;

@@ -7,12 +7,12 @@ use kube::Api;
 use nodedrift_api::{ClassRef, GroupKind, Untyped};
 use nodedrift_cluster::{Served, Slim, discover, within};
 use nodedrift_engine::{
-    commands::{
-        preview::{Applier, Edit, Reading, placeholders, readings},
-        rollback::{Step, patched},
-    },
     model::spec::shown_name,
     observe::{Feed, FeedState},
+    preview::{
+        plan::{Applier, Edit, Reading, placeholders, readings},
+        rollback::{Undo, patched},
+    },
 };
 use serde_json::{Value, json};
 
@@ -39,14 +39,14 @@ pub async fn resolve(
     Ok(edits)
 }
 
-/// The object that the step's patch would leave.
-pub async fn resolve_patch(session: &Session, step: &Step, remarks: &mut Remarks) -> Result<Edit> {
-    let (kind, target) = (step.object.group_kind(), &step.object);
+/// The object that the undo's patch would leave.
+pub async fn resolve_patch(session: &Session, undo: &Undo, remarks: &mut Remarks) -> Result<Edit> {
+    let (kind, target) = (undo.object.group_kind(), &undo.object);
     let served = discover(&session.client, &kind, None).await?;
     let served = served.ok_or_else(|| anyhow!("the cluster does not serve {kind}"))?;
     let live = get(session, &served, target).await?.ok_or_else(|| anyhow!("{target} no longer exists"))?;
     let dry_run = DryRun { session, served: &served, target, live: Some(&live) };
-    let edited = dry_run.complete(&patched(&live.spec, &step.patch.expose()["spec"]), remarks).await;
+    let edited = dry_run.complete(&patched(&live.spec, &undo.patch.expose()["spec"]), remarks).await;
     let edited = edited.with_context(|| format!("a dry run of the patch of {target} failed"))?;
     Ok(Edit { target: target.clone(), readings: vec![Reading::only(edited)], metadata: Value::Null, live: live.spec })
 }

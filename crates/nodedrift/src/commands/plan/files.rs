@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use anyhow::Result;
-use nodedrift_engine::commands::preview::{Applier, Edit, KUBECTL};
+use nodedrift_engine::preview::plan::{Applier, Edit, KUBECTL};
 
 use super::{edit, remarks::Remarks, select};
 use crate::{

@@ -21,13 +21,13 @@ use kube::api::ListParams;
 use nodedrift_api::Text;
 use nodedrift_cluster::{reads, resources};
 use nodedrift_engine::{
-    commands::{
-        preview::{self, Preview, Proposal, Tenant, Upgrade},
-        rollback::Step,
-        warnings::budget_warnings,
-    },
     karpenter::blockers::PodBudget,
     observe::{Feed, pods::Pods},
+    preview::{
+        plan::{self, Preview, Proposal, Tenant, Upgrade},
+        rollback::Undo,
+    },
+    report::warnings::budget_warnings,
     value::Version,
 };
 
@@ -144,10 +144,10 @@ pub async fn read(
 }
 
 /// The plan of a rollback's patches, as text.
-pub async fn of_patches(session: &Session, steps: &[Step]) -> Result<Page> {
+pub async fn of_patches(session: &Session, undos: &[Undo]) -> Result<Page> {
     let (mut proposal, mut remarks) = (Proposal::default(), Remarks::default());
-    for step in steps {
-        proposal.edits.push(edit::resolve_patch(session, step, &mut remarks).await?);
+    for undo in undos {
+        proposal.edits.push(edit::resolve_patch(session, undo, &mut remarks).await?);
     }
     if !sees_enough(session) {
         let mut page = Page::default();
@@ -167,7 +167,7 @@ fn sees_enough(session: &Session) -> bool {
 
 fn foresee(session: &Session, proposal: &Proposal, Remarks { warnings, notes }: &mut Remarks) -> Preview {
     let snapshot = session.snapshot();
-    let preview = preview::preview(snapshot, &session.judge(), proposal, Timestamp::now());
+    let preview = plan::preview(snapshot, &session.judge(), proposal, Timestamp::now());
     warnings.extend(preview.warnings.iter().cloned());
     notes.extend(preview.notes.iter().cloned());
     notes.extend(

@@ -5,8 +5,8 @@ use kube::api::ListParams;
 use nodedrift_api::{ClassRef, Untyped};
 use nodedrift_cluster::{reads, resources};
 use nodedrift_engine::{
-    commands::preview::{Edit, is_kept_by_helm, policy_kind},
     observe::Feed,
+    preview::plan::{Edit, is_kept_by_helm, policy_kind},
 };
 
 use super::remarks::Remarks;

@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 
 use nodedrift_engine::{
-    commands::preview::{Cause, Deletion, Effect, Prospect},
-    decide::Finding,
+    detect::Finding,
+    preview::plan::{Cause, Deletion, Effect, Prospect},
 };
 
 use super::report::{Changed, Node, Report};

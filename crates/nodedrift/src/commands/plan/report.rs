@@ -4,9 +4,9 @@ use std::collections::HashMap;
 
 use nodedrift_api::Text;
 use nodedrift_engine::{
-    commands::preview::{Change, Deletion, Doubt, Effect, Preview, Prospect, Upgrade},
-    decide::Finding,
+    detect::Finding,
     observe::Snapshot,
+    preview::plan::{Change, Deletion, Doubt, Effect, Preview, Prospect, Upgrade},
 };
 use serde::Serialize;
 

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use anyhow::{Result, bail, ensure};
 use nodedrift_api::{ClassRef, GroupKind, names};
 use nodedrift_cluster::discover;
-use nodedrift_engine::{commands::preview::variables, observe::Feed};
+use nodedrift_engine::{observe::Feed, preview::plan::variables};
 
 use super::remarks::Remarks;
 use crate::{

@@ -7,8 +7,8 @@ use kube::Api;
 use nodedrift_api::Untyped;
 use nodedrift_cluster::{Slim, within};
 use nodedrift_engine::{
-    commands::rollback::{Rollback, Step, write},
     observe::Policy,
+    preview::rollback::{Rollback, Undo, write},
 };
 use tokio::time::Instant;
 
@@ -19,9 +19,9 @@ use crate::{
 };
 
 /// Its status and a pool's budgets change all the time. So only a change of what was planned from is somebody's edit.
-async fn patch(session: &Session, step: &Step, dry_run: bool) -> Result<()> {
+async fn patch(session: &Session, undo: &Undo, dry_run: bool) -> Result<()> {
     let (snapshot, sender) = (session.snapshot(), session.sender(dry_run));
-    let target = write(snapshot, step, &nodedrift_api::Meta::default()).target;
+    let target = write(snapshot, undo, &nodedrift_api::Meta::default()).target;
     let (resource, _, name) = sender.locate(&target);
     let objects = Api::<Slim<Untyped>>::all_with(session.client.clone(), &resource);
     for _ in 0..10 {
@@ -29,9 +29,9 @@ async fn patch(session: &Session, step: &Step, dry_run: bool) -> Result<()> {
         let is_it =
             |policy: &Policy| (&policy.meta.uid, policy.meta.generation) == (&live.meta.uid, live.meta.generation);
         let is_as_planned =
-            snapshot.current(&step.object).map_or(snapshot.policies.iter().any(is_it), |it| it.is_still(&live));
+            snapshot.current(&undo.object).map_or(snapshot.policies.iter().any(is_it), |it| it.is_still(&live));
         ensure!(is_as_planned, "somebody has edited it since the plan was made; run this again to see what that means");
-        match sender.send(&write(snapshot, step, &live.meta)).await {
+        match sender.send(&write(snapshot, undo, &live.meta)).await {
             Err(error) if error.code() == Some(409) => {}
             answer => return Ok(answer.map(drop)?),
         }
@@ -39,25 +39,25 @@ async fn patch(session: &Session, step: &Step, dry_run: bool) -> Result<()> {
     bail!("it keeps changing")
 }
 
-pub async fn apply(session: &Session, Rollback { steps, halted, .. }: &Rollback, is_confirmed: bool) -> Result<()> {
-    if steps.is_empty() {
+pub async fn apply(session: &Session, Rollback { undos, halted, .. }: &Rollback, is_confirmed: bool) -> Result<()> {
+    if undos.is_empty() {
         return Ok(());
     }
     if !is_confirmed {
         output::confirm("Roll back?")?;
     }
-    for step in steps {
-        patch(session, step, true)
+    for undo in undos {
+        patch(session, undo, true)
             .await
-            .with_context(|| format!("nothing was changed, because {} cannot be patched", step.object))?;
+            .with_context(|| format!("nothing was changed, because {} cannot be patched", undo.object))?;
     }
-    for (at, step) in steps.iter().enumerate() {
-        let names = |steps: &[Step]| steps.iter().map(|step| step.object.to_string()).collect::<Vec<_>>().join(", ");
-        let done = if at == 0 { "nothing".to_owned() } else { format!("only {}", names(&steps[..at])) };
-        patch(session, step, false)
+    for (at, undo) in undos.iter().enumerate() {
+        let names = |undos: &[Undo]| undos.iter().map(|undo| undo.object.to_string()).collect::<Vec<_>>().join(", ");
+        let done = if at == 0 { "nothing".to_owned() } else { format!("only {}", names(&undos[..at])) };
+        patch(session, undo, false)
             .await
-            .with_context(|| format!("{done} was rolled back, and not {}", names(&steps[at..])))?;
-        output::say(&format!("{} rolled back", step.object))?;
+            .with_context(|| format!("{done} was rolled back, and not {}", names(&undos[at..])))?;
+        output::say(&format!("{} rolled back", undo.object))?;
     }
     for policy in halted {
         output::warning(&format!("DriftPolicy/{policy} stays halted until you run `nodedrift resume {policy}`"));

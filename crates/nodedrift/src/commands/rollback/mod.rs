@@ -7,9 +7,9 @@ use std::{io::Write as _, time::Duration};
 
 use anyhow::{Result, bail};
 use jiff::Timestamp;
-use nodedrift_engine::commands::{
-    rollback::{Refusal, Remedy, Rollback, Step, in_git, rollback},
-    subject,
+use nodedrift_engine::{
+    preview::rollback::{Refusal, Remedy, Rollback, Undo, in_git, rollback},
+    report::subject,
 };
 
 use super::plan;
@@ -73,24 +73,24 @@ pub async fn run(args: Args, connection: &Connection) -> Result<()> {
         }
         other => other?,
     };
-    if rollback.steps.is_empty() {
+    if rollback.undos.is_empty() {
         output::note("nothing to do: the change has been undone already");
     } else {
         // First, so that a patch which the server would refuse is never printed.
-        let plan = plan::of_patches(&session, &rollback.steps).await?;
+        let plan = plan::of_patches(&session, &rollback.undos).await?;
         let commands = if args.apply { Page::default() } else { commands(&rollback)? };
         // There is nowhere left to report a failure to.
         let _ = write!(anstream::stderr(), "{}{commands}\n{plan}", explain(&session, &rollback));
     }
-    match &*rollback.steps {
+    match &*rollback.undos {
         _ if args.apply => {
             apply::apply(&session, &rollback, args.yes).await?;
             if args.wait { apply::wait(connection, &session, &rollback, args.timeout).await } else { Ok(()) }
         }
         [] => output::say("{}"),
-        [step] => output::print(&output::json(step.patch.expose())?).map(drop),
-        steps => {
-            let objects: Vec<_> = steps.iter().map(|step| step.object.to_string()).collect();
+        [undo] => output::print(&output::json(undo.patch.expose())?).map(drop),
+        undos => {
+            let objects: Vec<_> = undos.iter().map(|undo| undo.object.to_string()).collect();
             bail!(
                 "{} each need a patch, so none is on standard output; run the commands above, or add --apply",
                 objects.join(" and ")
@@ -101,7 +101,7 @@ pub async fn run(args: Args, connection: &Connection) -> Result<()> {
 
 fn explain(session: &Session, rollback: &Rollback) -> Page {
     let mut page = Page::default();
-    for Step { object, remedy, .. } in &rollback.steps {
+    for Undo { object, remedy, .. } in &rollback.undos {
         match remedy {
             Remedy::Restore { revision, changes } => {
                 page.line(&[(BOLD, &format!("{object} goes back to revision {revision}:"))]);
@@ -119,11 +119,11 @@ fn explain(session: &Session, rollback: &Rollback) -> Page {
         }
     }
     rollback.notes.iter().for_each(|note| page.line(&[(YELLOW, "note: "), (PLAIN, note)]));
-    for step in &rollback.steps {
-        let Some(source) = in_git(session.snapshot(), step) else { continue };
+    for undo in &rollback.undos {
+        let Some(source) = in_git(session.snapshot(), undo) else { continue };
         let what =
-            if matches!(step.remedy, Remedy::Restore { .. }) { "change the fields above back" } else { "add the pin" };
-        let note = format!("{} comes from {source}, which will undo this; {what} in Git too", step.object);
+            if matches!(undo.remedy, Remedy::Restore { .. }) { "change the fields above back" } else { "add the pin" };
+        let note = format!("{} comes from {source}, which will undo this; {what} in Git too", undo.object);
         page.line(&[(YELLOW, "note: "), (PLAIN, &note)]);
     }
     page
@@ -133,15 +133,15 @@ fn commands(rollback: &Rollback) -> Result<Page> {
     let mut page = Page::default();
     page.text("");
     page.text("Nothing has been changed. To roll back, run this against the same cluster:");
-    for step in &rollback.steps {
-        page.text(&format!("  {}", kubectl_patch(step)?));
+    for undo in &rollback.undos {
+        page.text(&format!("  {}", kubectl_patch(undo)?));
     }
     rollback.halted.iter().for_each(|policy| page.text(&format!("  nodedrift resume {policy}")));
     page.text("If the manifest is in Git, make the same change there, or the next sync undoes this one.");
     Ok(page)
 }
 
-fn kubectl_patch(Step { object, patch, .. }: &Step) -> Result<String> {
+fn kubectl_patch(Undo { object, patch, .. }: &Undo) -> Result<String> {
     // From the printed form, in which nothing is left that a terminal would act on.
     let json: String = output::json(patch.expose())?.lines().map(str::trim_start).collect();
     let (kind, quoted) = (object.kind.to_ascii_lowercase(), json.replace('\'', r"'\''"));

@@ -4,12 +4,11 @@ use std::collections::BTreeSet;
 
 use nodedrift_api::{Claim, Node, Text, ledger::Phase};
 use nodedrift_engine::{
-    commands::{
-        outlook::policy_name,
-        outlook::{Outlook, Turn},
+    detect::{Judgements, Status, Verdict, unclaimed::Unclaimed},
+    report::{
+        outlook::{Outlook, Turn, policy_name},
         overview::Overview,
     },
-    decide::{Judgements, Status, Verdict, unclaimed::Unclaimed},
 };
 use serde::Serialize;
 

@@ -3,7 +3,7 @@
 use anyhow::{Result, bail, ensure};
 use futures::{StreamExt, stream};
 use jiff::Timestamp;
-use nodedrift_engine::decide::unclaimed::judge_unclaimed;
+use nodedrift_engine::detect::unclaimed::judge_unclaimed;
 
 use super::{
     args::{Args, Format},

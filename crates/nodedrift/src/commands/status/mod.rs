@@ -12,7 +12,7 @@ mod tables;
 use std::io::{IsTerminal, Write as _};
 
 use anyhow::{Result, bail, ensure};
-use nodedrift_engine::decide::unclaimed::judge_unclaimed;
+use nodedrift_engine::detect::unclaimed::judge_unclaimed;
 
 use self::{
     args::Format,

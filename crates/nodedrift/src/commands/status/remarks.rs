@@ -2,8 +2,8 @@
 
 use jiff::Timestamp;
 use nodedrift_engine::{
-    commands::warnings::{budget_warnings, governs_nothing, outside_skew_policy, trials},
     observe::Stops,
+    report::warnings::{budget_warnings, governs_nothing, outside_skew_policy, trials},
 };
 
 use super::{args::Args, document::Document};

@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use jiff::Timestamp;
-use nodedrift_engine::{commands::overview::Overview, decide::Status};
+use nodedrift_engine::{detect::Status, report::overview::Overview};
 
 use super::{
     args::{Args, Format},

@@ -6,7 +6,7 @@ use anstyle::Style;
 use jiff::Timestamp;
 use nodedrift_api::names;
 use nodedrift_engine::{
-    decide::{Finding, Status},
+    detect::{Finding, Status},
     value::human,
 };
 

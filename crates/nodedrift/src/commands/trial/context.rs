@@ -7,11 +7,11 @@ use jiff::{SignedDuration, Timestamp};
 use kube::{Client, core::ApiResource};
 use nodedrift_cluster::{Index, NodePods, Objects};
 use nodedrift_engine::{
-    commands::trial::{
+    observe::{Feed, FeedState, Snapshot},
+    preview::trial::{
         report::{Stop, Subject},
         stages::Progress,
     },
-    observe::{Feed, FeedState, Snapshot},
 };
 use tokio_util::sync::CancellationToken;
 

@@ -7,7 +7,7 @@ use jiff::{SignedDuration, Timestamp};
 use nodedrift_api::names::kubernetes;
 use nodedrift_cluster::Error;
 use nodedrift_engine::{
-    commands::trial::{
+    preview::trial::{
         report::{Check, Item, Stop, Subject},
         stages::{self, Progress},
     },

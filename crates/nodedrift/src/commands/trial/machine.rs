@@ -7,8 +7,9 @@ use kube::api::DeleteParams;
 use nodedrift_api::{Claim, Labels, Meta, names};
 use nodedrift_cluster::{Error, NodePods, reads, resources};
 use nodedrift_engine::{
-    commands::{
-        preview::Tenant,
+    observe::Snapshot,
+    preview::{
+        plan::Tenant,
         trial::{
             launch::{self, Launch},
             pods::{Fence, Site},
@@ -16,7 +17,6 @@ use nodedrift_engine::{
             stages::{self, Joining, Milestone, Progress},
         },
     },
-    observe::Snapshot,
 };
 use serde::Deserialize;
 use serde_json::json;

@@ -17,7 +17,7 @@ use clap::ValueEnum;
 use futures::future::join_all;
 use jiff::SignedDuration;
 use nodedrift_engine::{
-    commands::trial::{
+    preview::trial::{
         launch::pools_to_try,
         pods::Probe,
         report::{Item, Outcome, Subject},

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use anstyle::Style;
 use nodedrift_engine::{
-    commands::trial::{
+    preview::trial::{
         report::{Item, Outcome, worst},
         timing::Timing,
     },

@@ -8,8 +8,8 @@ use k8s_openapi::api::core::v1::Pod as CorePod;
 use kube::{Api, api::LogParams};
 use nodedrift_api::names::kubernetes;
 use nodedrift_cluster::{Error, Objects, reads, resources, within};
-use nodedrift_engine::commands::{
-    preview::Tenant,
+use nodedrift_engine::preview::{
+    plan::Tenant,
     trial::{
         pods::{Probe, needs_of},
         report::{Stop, Subject},

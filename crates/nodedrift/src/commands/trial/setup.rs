@@ -12,8 +12,10 @@ use kube::{api::ListParams, core::ApiResource};
 use nodedrift_api::{ClassRef, GroupKind, Meta, Pod, Text};
 use nodedrift_cluster::{Error, Objects, Served, discover, reads, resources};
 use nodedrift_engine::{
-    commands::{
-        preview::Proposal,
+    model::spec::sensitive_strings,
+    observe::{Snapshot, trials::PREFIX},
+    preview::{
+        plan::Proposal,
         trial::{
             launch::{self, Launch, edited},
             pods::{Fence, Probe, Site, labels_of, needs_of},
@@ -24,8 +26,6 @@ use nodedrift_engine::{
             workloads::{Declarations, Workload, Workloads},
         },
     },
-    model::spec::sensitive_strings,
-    observe::{Snapshot, trials::PREFIX},
 };
 use serde_json::Value;
 

@@ -12,8 +12,8 @@ use kube::{
 use nodedrift_api::{Meta, names};
 use nodedrift_cluster::{Objects, reads, resources};
 use nodedrift_engine::{
-    commands::trial::{pods::Fence, selections::Declared},
     observe::trials::is_of_trial,
+    preview::trial::{pods::Fence, selections::Declared},
 };
 use tokio::time::{Instant, sleep};
 
