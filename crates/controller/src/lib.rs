@@ -13,6 +13,6 @@ mod metrics;
 mod observe;
 mod run;
 
-pub use act::queue::FairQueue;
+pub use act::queue::{FairQueue, next_planned};
 pub use config::Config;
 pub use run::{StartError, run};

@@ -1,7 +1,8 @@
-//! The order in which claims are written.
+//! The order in which writes go.
 
 use nodedrift_api::ClassRef;
-use nodedrift_controller::FairQueue;
+use nodedrift_controller::{FairQueue, next_planned};
+use nodedrift_engine::write::{Op, Purpose, Target, Write};
 
 fn edit(queue: &mut FairQueue, class: &str, claims: usize) {
     let of = ClassRef { group: "g".into(), kind: "K".into(), name: class.into() };
@@ -35,4 +36,14 @@ fn large_edits_take_turns_and_a_claim_waits_only_once() {
     assert_eq!(written, turns);
     edit(&mut queue, "a", 1);
     assert_eq!(queue.len(), 1);
+}
+
+#[test]
+fn unhurried_writes_go_in_order_three_at_a_time_and_keep_no_other_waiting() {
+    let prompt = Write::new(Purpose::Revision, Target::Revision("old".into()), Op::Delete { version: 1 });
+    let unhurried = prompt.clone().unhurried();
+    let mut writes = [unhurried.clone(), unhurried, prompt].into();
+    assert_eq!([0, 2, 3].map(|in_flight| next_planned(&writes, in_flight)), [Some(0), Some(0), Some(2)]);
+    writes.pop_back();
+    assert_eq!([2, 3].map(|in_flight| next_planned(&writes, in_flight)), [Some(0), None]);
 }

@@ -1,15 +1,25 @@
-//! The claims that may need a write. They are taken from each class in turn, so that a small edit never waits
+//! Which write goes next. The claims that may need one are taken from each class in turn, so that a small edit never waits
 //! behind a large one.
 
 use std::collections::{HashSet, VecDeque};
 
 use nodedrift_api::{ClassRef, Text};
+use nodedrift_engine::write::{Pace, Write};
+
+/// A busy API server answers everyone later for each request that it holds. These few still outpace Karpenter, which starts
+/// one disruption after the other.
+const MOST_UNHURRIED: usize = 3;
 
 /// Where the next write comes from. The two take turns, so that neither starves the other.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Source {
     Plan,
     Claims,
+}
+
+/// The position of the first of a plan's writes that may go, while so many unhurried ones are in flight.
+pub fn next_planned(writes: &VecDeque<Write>, unhurried: usize) -> Option<usize> {
+    writes.iter().position(|write| write.pace == Pace::Prompt || unhurried < MOST_UNHURRIED)
 }
 
 #[derive(Default)]

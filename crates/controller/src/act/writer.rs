@@ -10,7 +10,7 @@ use nodedrift_api::{Claim, Text};
 use nodedrift_cluster::{Error, Sender, is_left_to_watch, version_in};
 use nodedrift_engine::{
     observe::{Settings, Snapshot},
-    write::{Op, Purpose, Target, Write},
+    write::{Op, Pace, Purpose, Target, Write},
 };
 use tokio::{task::JoinSet, time::Instant};
 use tracing::{debug, info, warn};
@@ -42,7 +42,7 @@ pub(crate) struct Writer {
     rehearse: Option<HashSet<(Target, Purpose)>>,
     metrics: Arc<Metrics>,
     requests: JoinSet<(Write, Result<String, Error>, Duration)>,
-    in_flight: HashSet<Target>,
+    in_flight: HashMap<Target, Pace>,
     /// The version that each claim had when its conditions were written, until the watch shows a later one.
     unechoed: HashMap<Text, u64>,
     backoffs: Backoffs,
@@ -58,7 +58,7 @@ impl Writer {
             rehearse: dry_run.then(HashSet::new),
             metrics,
             requests: JoinSet::new(),
-            in_flight: HashSet::new(),
+            in_flight: HashMap::new(),
             unechoed: HashMap::new(),
             backoffs: Backoffs::default(),
             limit: MOST_IN_FLIGHT,
@@ -68,6 +68,10 @@ impl Writer {
 
     pub fn has_room(&self) -> bool {
         self.in_flight.len() < self.limit && Instant::now() >= self.paused_until
+    }
+
+    pub fn unhurried_in_flight(&self) -> usize {
+        self.in_flight.values().filter(|pace| **pace == Pace::Unhurried).count()
     }
 
     pub fn in_flight(&self) -> usize {
@@ -80,7 +84,7 @@ impl Writer {
 
     /// If not, [`Self::next`] or [`Self::wake`] will name its object later.
     pub fn admits(&mut self, write: &Write) -> bool {
-        if self.in_flight.contains(&write.target) {
+        if self.in_flight.contains_key(&write.target) {
             return false;
         }
         let was_undone = self.backoffs.is_undone(write);
@@ -130,7 +134,7 @@ impl Writer {
             }
             return;
         }
-        self.in_flight.insert(write.target.clone());
+        self.in_flight.insert(write.target.clone(), write.pace);
         self.backoffs.sent(&write);
         if !self.has_room() || self.in_flight.len() >= MOST_IN_BULK {
             self.backoffs.repeats.busy_at = Some(Instant::now());
@@ -227,7 +231,7 @@ impl Writer {
             .retain(|name, version| snapshot.claims.get(name).is_some_and(|claim| claim.meta.version == *version));
         let is_gone = |target: &Target| matches!(target, Target::Claim(name) if !snapshot.claims.contains_key(name));
         self.backoffs.repeats.sweep(is_gone, Instant::now());
-        self.backoffs.sweep(|target| self.in_flight.contains(target), Instant::now());
+        self.backoffs.sweep(|target| self.in_flight.contains_key(target), Instant::now());
     }
 
     pub fn refusals(&self) -> BTreeMap<(Target, Purpose), String> {

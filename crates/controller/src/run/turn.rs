@@ -16,7 +16,10 @@ use tracing::info;
 
 use super::state::Controller;
 use crate::{
-    act::{queue::Source, writer::MOST_IN_BULK},
+    act::{
+        queue::{Source, next_planned},
+        writer::MOST_IN_BULK,
+    },
     decide::{
         judging::needs_write,
         planning::{Planning, is_urgent},
@@ -134,10 +137,12 @@ impl Controller {
             let has_claims = !self.queue.is_empty()
                 && self.index.snapshot.is_live(&Feed::Claims)
                 && (!self.queue.is_next_in_bulk() || self.writer.in_flight() < bulk);
-            let goes_next = |write: &mut Write| {
+            let goes_next = |write: &Write| {
                 !has_claims || self.next_source == Source::Plan || (is_urgent(write) && !self.writer.is_retry(write))
             };
-            if let Some(write) = self.planning.writes.pop_front_if(goes_next) {
+            let writes = &mut self.planning.writes;
+            let next = next_planned(writes, self.writer.unhurried_in_flight());
+            if let Some(write) = next.filter(|at| goes_next(&writes[*at])).and_then(|at| writes.remove(at)) {
                 if self.writer.admits(&write) {
                     self.observations.turns.reach(Delivery::Sent, &write);
                     self.observations.sightings.sent(&write, Timestamp::now());

@@ -75,12 +75,8 @@ pub fn upkeep(snapshot: &Snapshot, now: Timestamp, linger: SignedDuration) -> Up
                 (Some(stored), true)
                     if !epochs.is_empty() && stored.meta.annotations.get(names::EPOCHS) != Some(&text) =>
                 {
-                    upkeep.writes.push(Write::annotate(
-                        Purpose::Revision,
-                        target,
-                        &stored.meta,
-                        [(names::EPOCHS, Some(text))],
-                    ));
+                    let write = Write::annotate(Purpose::Revision, target, &stored.meta, [(names::EPOCHS, Some(text))]);
+                    upkeep.writes.push(write.unhurried());
                 }
                 (_, true) => {}
                 (Some(stored), false) => upkeep.writes.push(delete(stored)),

@@ -31,7 +31,7 @@ pub fn approve(policy: &Policy, by: String, at: Timestamp) -> Result<(Write, Opt
     let at = Timestamp::from_second(at.as_second()).ok();
     let promotion = Promotion { target: progress.target.clone(), step: step.unwrap_or(0), by, at };
     let patch = MergePatch::annotations([(names::PROMOTED, Some(to_text(&promotion)))]);
-    Ok((Write::new(Purpose::Promote, Target::Policy(policy.meta.name.clone()), Op::Merge(patch)), step))
+    Ok((Write::new(Purpose::Promote, Target::Policy(policy.meta.name.clone()), Op::Merge(patch.into())), step))
 }
 
 fn position(policy: &Policy) -> String {

@@ -13,7 +13,7 @@ use serde_json::Value;
 use crate::value::Sensitive;
 
 pub use event::{Event, EventReason, Severity};
-pub use patch::{MergePatch, SpecPatch};
+pub use patch::{MergePatch, MergeText, SpecPatch};
 pub(crate) use patch::{add, guarded, remove, replace, test, whole_status};
 pub use purpose::Purpose;
 
@@ -61,10 +61,17 @@ pub enum Width {
     Wide,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Pace {
+    Prompt,
+    /// Nothing stands still until it has gone, so it must not make a busy API server slower for the others.
+    Unhurried,
+}
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Op {
     Create(Value),
-    Merge(MergePatch),
+    Merge(MergeText),
     /// A merge patch that may hold sensitive values. So may the refusal of it, which is never shown.
     Sensitive(Sensitive),
     Patch(json_patch::Patch),
@@ -91,6 +98,7 @@ pub struct Write {
     pub purpose: Purpose,
     pub target: Target,
     pub op: Op,
+    pub pace: Pace,
     pub events: Vec<Event>,
     /// What the next plan would ask for once this has succeeded. These need not wait for it.
     pub then: Vec<Write>,
@@ -109,11 +117,11 @@ impl Write {
     }
 
     pub fn new(purpose: Purpose, target: Target, op: Op) -> Self {
-        Self { purpose, target, op, events: Vec::new(), then: Vec::new(), releases: None }
+        Self { purpose, target, op, pace: Pace::Prompt, events: Vec::new(), then: Vec::new(), releases: None }
     }
 
     pub fn merge(purpose: Purpose, target: Target, on: &Meta, patch: MergePatch) -> Self {
-        Self::new(purpose, target, Op::Merge(patch.on(on)))
+        Self::new(purpose, target, Op::Merge(patch.on(on).into()))
     }
 
     pub fn sensitive(purpose: Purpose, target: Target, on: &Meta, mut patch: Value) -> Self {
@@ -129,6 +137,11 @@ impl Write {
         annotations: impl IntoIterator<Item = (K, Option<String>)>,
     ) -> Self {
         Self::merge(purpose, target, on, MergePatch::annotations(annotations))
+    }
+
+    #[must_use]
+    pub fn unhurried(self) -> Self {
+        Self { pace: Pace::Unhurried, ..self }
     }
 
     #[must_use]

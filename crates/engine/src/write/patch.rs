@@ -7,7 +7,10 @@ use json_patch::{
 };
 use nodedrift_api::Meta;
 use serde::Serialize;
-use serde_json::Value;
+use serde_json::{
+    Value,
+    value::{RawValue, to_raw_value},
+};
 
 use crate::value::to_text;
 
@@ -42,6 +45,24 @@ pub enum SpecPatch {
     Unschedulable(bool),
     /// Of a NodePool.
     Disruption { budgets: Value },
+}
+
+/// A [`MergePatch`] as it is sent. One plan may hold one for every Node, and the maps are several times as large.
+#[derive(Clone, Debug, Serialize)]
+pub struct MergeText(Box<RawValue>);
+
+impl PartialEq for MergeText {
+    fn eq(&self, other: &Self) -> bool {
+        self.0.get() == other.0.get()
+    }
+}
+
+impl Eq for MergeText {}
+
+impl From<MergePatch> for MergeText {
+    fn from(patch: MergePatch) -> Self {
+        Self(to_raw_value(&patch).expect("our own types always serialize"))
+    }
 }
 
 impl MergePatch {

@@ -73,7 +73,7 @@ pub struct Resume {
 
 /// Unconditional, since the controller writes these objects' status all the while.
 fn annotation(target: Target, annotations: &[(&str, Option<String>)]) -> Write {
-    Write::new(Purpose::Pause, target, Op::Merge(MergePatch::annotations(annotations.iter().cloned())))
+    Write::new(Purpose::Pause, target, Op::Merge(MergePatch::annotations(annotations.iter().cloned()).into()))
 }
 
 async fn annotate(session: &Session, target: Target, annotations: &[(&str, Option<String>)]) -> Result<()> {

@@ -47,6 +47,7 @@ pub(super) fn writes(
     writes.extend(fleet.scopes.iter().filter_map(stops::copy_halt));
     // A narrow rollout stands still until its write has gone, whereas a wide one has other nodes to get on with.
     let (wide_ledgers, ledgers): (Vec<_>, Vec<_>) = ledgers.into_iter().partition(Write::is_wide);
+    let wide = wide.into_iter().map(Write::unhurried).collect();
     writes.extend([narrow, ledgers, wide, wide_ledgers].into_iter().flatten());
     writes.extend(repair::release_orphans(fleet.snapshot));
     writes.extend(repair::preparations(fleet, statuses, waits));

@@ -3,7 +3,7 @@
 use nodedrift_api::{ledger::Phase, names};
 use nodedrift_engine::{
     observe::{Delivery, Feed, Turn},
-    write::{Purpose, Target, Write},
+    write::{Pace, Purpose, Target, Write},
 };
 use serde_json::{Value, json};
 
@@ -105,17 +105,21 @@ fn a_narrow_rollouts_writes_go_before_the_starts_of_a_wide_one_but_not_before_it
     let order = |world: &mut World| {
         wait_ten_seconds(world);
         let plan = world.roll_while(|write| !is_watched(write));
-        let mut order: Vec<_> = plan.writes.iter().filter(|write| is_watched(write)).map(|it| it.purpose).collect();
+        let watched = plan.writes.iter().filter(|write| is_watched(write));
+        let mut order: Vec<_> = watched.map(|write| (write.purpose, write.pace)).collect();
         order.dedup();
         order
     };
     world.roll_while(|write| !is_watched(write));
     world.pass(20);
-    assert_eq!(order(&mut world), [Purpose::Ledger, Purpose::Gate, Purpose::Handoff]);
+    let starts =
+        [(Purpose::Ledger, Pace::Prompt), (Purpose::Gate, Pace::Unhurried), (Purpose::Handoff, Pace::Unhurried)];
+    assert_eq!(order(&mut world), starts);
 
     world.roll_while(|write| write.target != status);
     world.policy(&json!({"paused": true}));
-    assert_eq!(order(&mut world), [Purpose::Gate, Purpose::Handoff, Purpose::Stop, Purpose::Ledger]);
+    let stops = [Purpose::Gate, Purpose::Handoff, Purpose::Stop, Purpose::Ledger];
+    assert_eq!(order(&mut world), stops.map(|purpose| (purpose, Pace::Prompt)));
 }
 
 #[test]
