@@ -27,8 +27,12 @@ pub async fn load(controller: &Controller, seconds: f32) -> String {
     format!("{:.1}% of a core", cpu(controller.id()).saturating_sub(used).div_duration_f64(began.elapsed()) * 100.0)
 }
 
+pub fn memory(controller: &Controller, field: &str) -> String {
+    format!("{:.1} MiB", f64::from(controller.memory(field)) / 1024.0)
+}
+
 pub fn peak(controller: &Controller) -> String {
-    format!("{:.1} MiB", f64::from(controller.memory("VmHWM")) / 1024.0)
+    memory(controller, "VmHWM")
 }
 
 pub fn percentile(times: &[Duration], percent: usize) -> Duration {

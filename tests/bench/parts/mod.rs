@@ -16,7 +16,7 @@ use nodedrift_testkit::linger;
 
 use crate::{
     bench::Bench,
-    gauges::{load, peak, row},
+    gauges::{load, memory, peak, row},
 };
 
 #[derive(Clone, Copy, PartialEq, Eq, strum::EnumString)]
@@ -50,6 +50,7 @@ pub async fn run(mut bench: Bench, chosen: &[Part]) {
     if wants(Part::Rest) {
         let writes = bench.cluster.quiet().await.len();
         row("CPU with heartbeats and pool updates", load(&controller, 60.0).await);
+        row("Memory after that", memory(&controller, "VmRSS"));
         row("Writes meanwhile", bench.cluster.writes().len() - writes);
     }
     if wants(Part::Status) {
